@@ -1,0 +1,3 @@
+from lmduck.cli import main
+
+main()

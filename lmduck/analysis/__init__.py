@@ -1,0 +1,1 @@
+"""From evaluable rows to result tables, one cell at a time."""

@@ -1,0 +1,78 @@
+"""Finishes one landmark and horizon, for the whole cohort and each subgroup."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from lmduck.analysis.details import details
+from lmduck.analysis.diagnose import diagnose
+from lmduck.analysis.estimates import Estimates, add_fitted, add_formula
+from lmduck.analysis.formulas import formulas, weighted_sums
+from lmduck.analysis.plan import Plan, Subgroup
+from lmduck.analysis.sample import Columns, Sample
+from lmduck.cohort.cells import Cell
+
+if TYPE_CHECKING:
+    from lmduck.analysis.bootstrap import BlockMap
+
+
+@dataclass
+class FinishedCell:
+    """Aggregates only. A subgroup in which nobody is evaluable has no estimates."""
+
+    cell: Cell
+    estimates: dict[Subgroup, Estimates] = field(default_factory=dict)
+    details: dict[str, list[pa.Table]] = field(default_factory=dict)
+
+
+def finish_cell(plan: Plan, cell: Cell, rows: pa.Table, over_blocks: "BlockMap" = map) -> FinishedCell:
+    finished = FinishedCell(cell)
+    for samples in _samples(plan, cell, rows):
+        if plan.wants_estimates:
+            finished.estimates |= _estimate(plan, samples, over_blocks)
+        if plan.wants_details:
+            for name, parts in details(samples).items():
+                finished.details.setdefault(name, []).extend(parts)
+    return finished
+
+
+def _samples(plan: Plan, cell: Cell, rows: pa.Table) -> Iterator[list[Sample]]:
+    """The samples of one grouping at a time, since each grouping is a copy of the cell."""
+    if not len(rows):
+        return
+    columns = Columns.of(plan, rows)
+    if plan.replicates:
+        # Every replicate walks the rows by risk, which is fastest if they are stored that way.
+        columns = columns.take(np.argsort(columns.numbers[f"risk_{cell.models[0]}"]))
+    yield [Sample(plan, cell, plan.subgroups[0], columns)]
+    for i, group in list(enumerate(plan.levels))[1:]:
+        codes, levels = columns.factors[f"level_{i}"]
+        parts = np.split(np.argsort(codes.astype(np.uint16), kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        yield [
+            Sample(plan, cell, Subgroup(group, level), columns.take(part))
+            for level, part in zip(levels, parts, strict=False)
+            if len(part)
+        ]
+
+
+def _estimate(plan: Plan, samples: list[Sample], over_blocks: "BlockMap") -> dict[Subgroup, Estimates]:
+    wanted = formulas(plan)
+    sums = weighted_sums(plan, samples, [sample.weights for sample in samples], wanted)
+    evaluated = [formula.with_gradient(own) for formula, own in zip(wanted, sums, strict=True)]
+    found = {}
+    for i, sample in enumerate(samples):
+        estimates = found[sample.subgroup] = Estimates.empty(plan, sample.fault)
+        for formula, (values, gradients) in zip(wanted, evaluated, strict=True):
+            add_formula(sample, estimates, formula, values[i], gradients[i])
+        if not sample.fault:
+            add_fitted(sample, estimates)
+            if plan.replicates:
+                from lmduck.analysis.bootstrap import add_replicates
+
+                add_replicates(sample, estimates, wanted, over_blocks)
+        diagnose(sample, estimates)
+        estimates.findings = sample.findings
+    return found

@@ -1,0 +1,146 @@
+"""Risk groups, curves and alternative estimators. Computed only for those who ask to see them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lmduck.analysis import tables
+from lmduck.analysis.diagnose import pooled_curve
+from lmduck.analysis.estimates import by_unit, products
+from lmduck.analysis.formulas import Formula, evaluate, weighted_rows, weighted_sums
+from lmduck.analysis.sample import Sample
+from lmduck.engines.calculator import calculate
+from lmduck.numeric.arrays import Floats
+from lmduck.numeric.intervals import normal_quantile
+from lmduck.numeric.smooth import fit_curve
+
+_ROC_POINTS = 600
+_CURVE_POINTS = 60
+_HISTOGRAM_BINS = 25
+_DECISION_THRESHOLDS = np.append(np.arange(1, 20) / 1000, np.arange(2, 100) / 100)
+
+
+def details(samples: list[Sample]) -> dict[str, list[pa.Table]]:
+    """For the samples of one grouping in one cell."""
+    found: dict[str, list[pa.Table]] = {"sensitivity": _sensitivity(samples), "calibration": [], "curves": []}
+    plan = samples[0].plan
+    if weighted := [sample for sample in samples if not sample.fault]:
+        found["calibration"] = _risk_groups(weighted)
+        if plan.subgroup_curves or samples[0].subgroup.group == "all":
+            found["curves"] = [_curves(sample, model) for sample in weighted for model in sample.risks]
+    return found
+
+
+def _keys(samples: list[Sample]) -> list[dict[str, Any]]:
+    return [sample.plan.keys(sample.cell, sample.subgroup, model) for sample in samples for model in sample.risks]
+
+
+def _sensitivity(samples: list[Sample]) -> list[pa.Table]:
+    """The same metrics under other ways of handling censoring."""
+    plan, formula = samples[0].plan, Formula(None, {"observed": 0, "predicted": 1, "brier": 2})
+    curves = [pooled_curve(sample) for sample in samples]
+    methods = {
+        "complete_case": [1.0 * ~sample.censored for sample in samples],
+        "kaplan_meier": [curve.weights * (not curve.runs_out()) for curve in curves],
+        "chosen": [sample.weights for sample in samples],
+    }
+    rows = []
+    for method, weights in methods.items():
+        values = formula.evaluate(weighted_sums(plan, samples, weights, [formula])[0])
+        for sample, weight, by_model in zip(samples, weights, values, strict=True):
+            for model, means in zip(sample.risks, by_model, strict=True):
+                metrics = dict(zip(formula.places, means, strict=True)) | {"auc": sample.ranking(model).auc(weight)[0]}
+                keys = plan.keys(sample.cell, sample.subgroup, model) | {"method": method}
+                names = ("observed", "auc") if plan.is_points[model] else metrics
+                rows += [keys | {"metric": name, "estimate": metrics[name]} for name in names]
+    return [tables.from_rows("sensitivity", rows)]
+
+
+def _risk_groups(samples: list[Sample]) -> list[pa.Table]:
+    plan, keys = samples[0].plan, _keys(samples)
+    rows = weighted_rows(samples, [sample.weights for sample in samples], with_units=True)
+    if plan.calibration.cuts:
+        grouped = calculate("lm_cut_groups", rows, [plan.cutoff(cut) for cut in plan.calibration.cuts])
+    else:
+        # By default about 20 events a group, in 3 to 10 groups.
+        n_events = max(int(sample.is_target.sum()) for sample in samples)
+        grouped = calculate("lm_quantile_groups", rows, plan.calibration.groups or int(np.clip(n_events // 20, 3, 10)))
+    groups = calculate("lm_calibration", grouped, normal_quantile(plan.uncertainty.level))
+    is_points = dict(zip(plan.models, plan.is_points, strict=True))
+    listed = [
+        keys[row["sample"]] | row
+        for row in groups.sort_by([("sample", "ascending"), ("risk_group", "ascending")]).to_pylist()
+    ]
+    return [tables.from_rows("calibration", [row for row in listed if not is_points[row["model"]]])]
+
+
+def _curves(sample: Sample, model: int) -> pa.Table:
+    keys = sample.plan.keys(sample.cell, sample.subgroup, model)
+    parts = [*_threshold_curves(sample, model), *_distributions(sample, model)]
+    if not sample.plan.is_points[model]:
+        parts += _smooth_curve(sample, model)
+    sizes = [len(part["y"]) for part in parts]
+    columns = {
+        name: np.concatenate([part.get(name, np.full(size, np.nan)) for part, size in zip(parts, sizes, strict=True)])
+        for name in ("threshold", "x", "y", "lower", "upper")
+    }
+    return tables.from_blocks(
+        "curves", [keys | {"curve": part["curve"]} for part in parts], np.repeat(np.arange(len(parts)), sizes), columns
+    )
+
+
+def _threshold_curves(sample: Sample, model: int) -> Iterator[dict[str, Any]]:
+    ranking, weights = sample.ranking(model), sample.weights
+    # From the strictest threshold, which flags nobody, to one that flags everybody.
+    corners = np.append(np.inf, ranking.corners(weights, _ROC_POINTS)[::-1])
+    decisions = np.union1d(_DECISION_THRESHOLDS, [c for c in sample.plan.thresholds if 0 <= c < 1])
+    cutoffs = [corners, np.array([sample.plan.cutoff(c) for c in decisions]), np.full(len(decisions), -np.inf)]
+    sums = np.stack(ranking.confusion(weights, np.concatenate(cutoffs)), axis=-1)
+    metrics = evaluate(sums, np.concatenate([np.zeros(len(corners)), decisions, decisions]))
+
+    sensitivity, specificity, ppv = (metrics[name][: len(corners)] for name in ("sensitivity", "specificity", "ppv"))
+    if not np.isnan(sensitivity[0] + specificity[0]):
+        yield {"curve": "roc", "threshold": np.append(np.nan, corners[1:]), "x": 1 - specificity, "y": sensitivity}
+        known = ~np.isnan(ppv)
+        yield {"curve": "precision_recall", "threshold": corners[known], "x": sensitivity[known], "y": ppv[known]}
+        yield {"curve": "average_precision", "y": np.array([ranking.average_precision(weights)])}
+    if not sample.plan.is_points[model]:
+        benefits = [*np.split(metrics["net_benefit"][len(corners) :], 2), np.zeros(len(decisions))]
+        for curve, benefit in zip(("net_benefit", "treat_all", "treat_none"), benefits, strict=True):
+            yield {"curve": curve, "threshold": decisions, "x": decisions, "y": benefit}
+
+
+def _histogram(curve: str, values: Floats, low: float, high: float) -> dict[str, Any]:
+    counts, edges = np.histogram(values, _HISTOGRAM_BINS, (low, high))
+    return {
+        "curve": curve,
+        "x": (edges[1:] + edges[:-1]) / 2,
+        "y": counts.astype(float),
+        "lower": edges[:-1],
+        "upper": edges[1:],
+    }
+
+
+def _round_above(value: float) -> float:
+    """A round number, so that an axis does not give away one subject's value."""
+    power = 10 ** np.floor(np.log10(max(value, 1e-6)))
+    return float(next(step * power for step in (1, 2, 5, 10) if step * power >= value))
+
+
+def _distributions(sample: Sample, model: int) -> Iterator[dict[str, Any]]:
+    if not sample.plan.is_points[model]:
+        yield _histogram("risk_distribution", sample.risks[model], 0, _round_above(sample.risks[model].max()))
+    known = sample.weights[~sample.censored]
+    yield _histogram("weight_distribution", known, 1, 1 + _round_above(max(known.max() - 1, 0.1)))
+
+
+def _smooth_curve(sample: Sample, model: int) -> Iterator[dict[str, Any]]:
+    risk = sample.risks[model]
+    if curve := fit_curve(risk, sample.is_target, sample.weights):
+        influence = np.stack([sample.censoring.influence(row) for row in curve.residuals(sample.weights)])
+        grid = np.linspace(*np.quantile(risk[curve.usable], [0.01, 0.99]), _CURVE_POINTS)
+        z = normal_quantile(sample.plan.uncertainty.level)
+        fitted, lower, upper = curve.at(grid, products(by_unit(sample, influence)[1]), z)
+        yield {"curve": "calibration", "x": grid, "y": fitted, "lower": lower, "upper": upper}

@@ -1,0 +1,36 @@
+"""A cohort's flow, as a result table and as the counts of each cell."""
+
+import pyarrow as pa
+
+from lmduck.analysis import tables
+from lmduck.analysis.plan import Subgroup
+from lmduck.analysis.series import Counts
+from lmduck.catalogue import COUNTS
+from lmduck.cohort.coding import Cohort
+from lmduck.engines.calculator import calculate
+
+
+def flow_table(cohort: Cohort) -> pa.Table:
+    keyed = []
+    for position, (grouping, flow) in enumerate(zip(cohort.groupings, cohort.flows, strict=True)):
+        order = {level: i for i, level in enumerate(grouping.sorted_levels(set(flow["level"].to_pylist())))}
+        for row in flow.to_pylist():
+            cell = cohort.cells[row["cell"]]
+            keys = {
+                "target": cohort.target.label,
+                "landmark": cell.landmark,
+                "horizon": cell.horizon,
+                "group": grouping.name,
+            }
+            keyed.append(
+                ((cell.number, position, order[row["level"]], row["status"]), row | keys | {"status": row["line"]})
+            )
+    return tables.from_rows("flow", [row for _, row in sorted(keyed, key=lambda pair: pair[0])])
+
+
+def cell_counts(cohort: Cohort) -> Counts:
+    return {
+        (row["cell"], Subgroup(grouping.name, row["level"])): tuple(int(row[name]) for name in COUNTS)
+        for grouping, flow in zip(cohort.groupings, cohort.flows, strict=True)
+        for row in calculate("lm_counts", flow).to_pylist()
+    }

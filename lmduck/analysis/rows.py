@@ -1,0 +1,75 @@
+"""Row-level tables: each subject's part in a result, and the landmark table for fitting a model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lmduck.analysis.plan import make_plan
+from lmduck.analysis.sample import Columns, Sample
+from lmduck.cohort.coding import ELIGIBLE_FROM, EVALUABLE, Cohort
+from lmduck.engines.macros import literal, quoted
+from lmduck.findings import InputError
+
+_OWN_NAMES = ("target", "landmark", "horizon", "subject_id", "status", "sojourn", "outcome", "time")
+
+
+def _described(cohort: Cohort) -> list[str]:
+    return [
+        f"{literal(cohort.target.label)} as target, landmark, horizon, subject_id",
+        "lm_status_name(status) as status_name, case when status >= 6 then sojourn end as sojourn",
+        "lm_outcome_name(outcome) as outcome_name, elapsed",
+    ]
+
+
+def landmark_rows(cohort: Cohort) -> pa.Table:
+    """Eligible subjects with the required history, what was known of them, and what happened."""
+    covariates = [
+        covariate
+        for covariate in cohort.context.covariates.values()
+        if covariate.input != "history" and covariate.name != "subject_id"
+    ]
+    for covariate in covariates:
+        if covariate.name.casefold() in _OWN_NAMES and covariate.name != "status":
+            raise InputError(
+                f"The covariate `{covariate.name}` has the name of a column of the landmark table. Rename it."
+            )
+    listed = [*_described(cohort), *(f"{covariate.column} as {quoted(covariate.name)}" for covariate in covariates)]
+    rows = cohort.context.engine.fetch(
+        f"select {', '.join(listed)} from {cohort.census} where status > {ELIGIBLE_FROM}"
+    )
+    rows = rows.drop_columns("status_name").rename_columns({"outcome_name": "outcome", "elapsed": "time"})
+    return rows.sort_by([(name, "ascending") for name in ("horizon", "landmark", "subject_id")])
+
+
+def subject_rows(cohort: Cohort, subject: str | None = None) -> Iterator[pa.Table]:
+    """One table per cell and model. Weights are those of the whole cohort."""
+    engine, plan = cohort.context.engine, make_plan(cohort)
+    ages = [f"age_{i}" for i in range(len(plan.models))]
+    weighing = [name for name in cohort.fetched_columns if name != "unit" and not name.startswith("level_")]
+    listed = [
+        *_described(cohort),
+        "status",
+        *ages,
+        *(f"{cohort.censoring_columns.get(name, name)} as {name}" for name in weighing if name != "elapsed"),
+    ]
+    everyone = engine.define("everyone", f"select {', '.join(listed)} from {cohort.everyone}", keep=True)
+    for cell in plan.cells:
+        rows = engine.fetch(f"select * from {everyone} where cell = {cell.number}").sort_by("subject_id")
+        is_evaluable = rows["status"].to_numpy() == EVALUABLE
+        weights = np.full(len(rows), np.nan)
+        if is_evaluable.any():
+            sample = Sample(plan, cell, plan.subgroups[0], Columns.of(plan, rows.select(weighing).filter(is_evaluable)))
+            weights[is_evaluable] = np.nan if sample.fault else sample.weights
+        rows = rows.append_column("weight", pa.array(weights, from_pandas=True))
+        if subject is not None:
+            rows = rows.filter(pc.equal(rows["subject_id"].cast(pa.string()), subject))
+        for model in cell.models or range(len(plan.models)):
+            yield pa.table(
+                {name: rows[name] for name in ("target", "landmark", "horizon")}
+                | {"model": pa.repeat(plan.models[model], len(rows)), "subject_id": rows["subject_id"]}
+                | {"status": rows["status_name"], "sojourn": rows["sojourn"]}
+                | {"risk": rows[f"risk_{model}"], "score_age": rows[ages[model]]}
+                | {"outcome": rows["outcome_name"], "time": rows["elapsed"], "weight": rows["weight"]}
+            )

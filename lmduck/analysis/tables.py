@@ -1,0 +1,65 @@
+"""The columns of each result table. They are described in docs/results.md."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lmduck.numeric.arrays import Ints
+
+_KEYS = "target landmark horizon model group level"
+_ESTIMATE = "metric threshold estimate se lower upper note"
+_COLUMNS = {
+    "metrics": f"{_KEYS} {_ESTIMATE}",
+    "contrasts": f"{_KEYS} {_ESTIMATE} reference p_value",
+    "landmark_differences": f"{_KEYS} {_ESTIMATE} reference_landmark p_value",
+    "subgroup_differences": f"{_KEYS} {_ESTIMATE} reference_level p_value",
+    "bands": f"{_KEYS} metric threshold estimate lower upper reference",
+    "flow": f"{_KEYS} status n n_target n_competing n_event_free n_censored",
+    "checks": f"{_KEYS} severity rule input column count example message",
+    "diagnostics": f"{_KEYS} diagnostic variable time value",
+    "sensitivity": f"{_KEYS} method metric estimate",
+    "calibration": f"{_KEYS} risk_group lowest_risk highest_risk n n_target n_censored predicted observed lower upper",
+    "curves": f"{_KEYS} curve threshold x y lower upper",
+    "replicates": f"{_KEYS} metric threshold replicate estimate",
+}
+_TEXT = (
+    "target model group level metric note reference reference_level status severity rule input column example message "
+    "diagnostic variable method curve"
+).split()
+_WHOLE = "n n_target n_competing n_event_free n_censored count risk_group replicate".split()
+
+SCHEMAS = {
+    table: pa.schema(
+        (name, pa.string() if name in _TEXT else pa.int64() if name in _WHOLE else pa.float64())
+        for name in columns.split()
+    )
+    for table, columns in _COLUMNS.items()
+}
+
+
+def _array(values: Any, kind: pa.DataType) -> pa.Array:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values.cast(kind)
+    # from_pandas turns NaN into null.
+    return pa.array(values, kind, from_pandas=True)
+
+
+def from_blocks(table: str, keys: list[dict[str, Any]], block: Ints, columns: dict[str, Any]) -> pa.Table:
+    """Row i has its own values from `columns`, and the rest from keys[block[i]]."""
+    schema, positions = SCHEMAS[table], pa.array(block, pa.int64())
+    arrays = [
+        _array(columns[name], kind)
+        if name in columns
+        else _array([row.get(name) for row in keys], kind).take(positions)
+        for name, kind in zip(schema.names, schema.types, strict=True)
+    ]
+    return pa.table(arrays, schema)
+
+
+def from_rows(table: str, rows: list[dict[str, Any]]) -> pa.Table:
+    return from_blocks(table, rows, np.arange(len(rows)), {})
+
+
+def joined(table: str, parts: list[pa.Table]) -> pa.Table:
+    return pa.concat_tables([SCHEMAS[table].empty_table(), *parts]).combine_chunks()

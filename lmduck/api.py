@@ -1,0 +1,116 @@
+"""The functions that users call."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from lmduck.analysis import tables
+from lmduck.analysis.rows import landmark_rows, subject_rows
+from lmduck.analysis.run import open_study, run, tally
+from lmduck.analysis.series import Output
+from lmduck.engines import macros
+from lmduck.findings import DataWarning, Finding, InputError, grouped_warnings
+from lmduck.output import text
+from lmduck.protocol import load
+from lmduck.result import Result, checks_table
+
+__all__ = ["Audit", "Result", "check", "explain", "landmark_table", "sql", "validate"]
+
+ProtocolLike = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+def _warn(findings: list[Finding]) -> None:
+    for kind in grouped_warnings(findings):
+        warnings.warn(text.warning(kind), DataWarning, stacklevel=3)
+
+
+def validate(protocol: ProtocolLike = None, /, **keys: Any) -> Result:
+    """Validate landmark predictions against what happened.
+
+    `protocol` is the path of a TOML file. Keywords are its keys, and override it; see docs/protocol.md.
+
+    >>> validate(followup=df, predictions="risks.parquet", target={"event": 1}, by=["sex"])
+
+    Raises
+    ------
+    InputError
+        If the protocol or the data cannot give a trustworthy result. It lists every fault found.
+    """
+    result = Result(run(load(protocol, keys)))
+    _warn(result.findings)
+    return result
+
+
+@dataclass(frozen=True, repr=False)
+class Audit:
+    """Every data problem and, if none is an error, the flow."""
+
+    checks: pa.Table
+    flow: pa.Table
+
+    @property
+    def ok(self) -> bool:
+        return "error" not in self.checks["severity"].to_pylist()
+
+    def __repr__(self) -> str:
+        return text.as_text(text.audit(self.checks, self.flow))
+
+    def _repr_html_(self) -> str:
+        return text.as_html(text.audit(self.checks, self.flow))
+
+
+def check(protocol: ProtocolLike = None, /, **keys: Any) -> Audit:
+    """Audit the inputs without computing any performance figure. Data faults are returned, not raised."""
+    loaded, output = load(protocol, keys), Output()
+    try:
+        with open_study(loaded, output.findings) as study:
+            tally(study, output)
+    except InputError as error:
+        output.findings += [finding for finding in error.findings if finding not in output.findings]
+    return Audit(checks_table(output.findings), tables.joined("flow", output.tables.get("flow", [])))
+
+
+def explain(protocol: ProtocolLike = None, /, *, subject: str | int, **keys: Any) -> pa.Table:
+    """One subject's rows of `Result.rows()`: why in or out, which score, which outcome, which weight."""
+    with open_study(load(protocol, keys), [], for_rows=True) as study:
+        tally(study, Output())
+        rows = pa.concat_tables(
+            [part for cohort in study.cohorts for part in subject_rows(cohort, str(subject).strip())]
+        )
+    if not len(rows):
+        raise InputError(f"The history has no subject `{subject}`.")
+    return rows
+
+
+def landmark_table(protocol: ProtocolLike = None, /, **keys: Any) -> pa.Table:
+    """One row per eligible subject, landmark and horizon, holding only what was known at the landmark.
+
+    `outcome` and `time` say what happened next. Needs `landmarks` and `horizons`; predictions are not read.
+    """
+    loaded = load(protocol, keys).model_copy(update={"predictions": None, "scores": None})
+    loaded = loaded.model_copy(
+        update={
+            name: type(loaded).model_fields[name].get_default(call_default_factory=True)
+            for name in ("censoring", "uncertainty", "by")
+        }
+    )
+    findings: list[Finding] = []
+    with open_study(loaded, findings, all_covariates=True, for_rows=True) as study:
+        rows = pa.concat_tables([landmark_rows(cohort) for cohort in study.cohorts])
+    _warn(findings)
+    return rows
+
+
+def sql(protocol: ProtocolLike = None, /, *, dialect: str | None = None, **keys: Any) -> str:
+    """All macros as one script or, given a protocol, its query for 'duckdb', 'postgres' or 'spark'."""
+    if protocol is None and not keys:
+        if dialect not in (None, "duckdb"):
+            raise InputError(f"Macros exist only in DuckDB. Give a protocol to get its query for {dialect}.")
+        return macros.script()
+    from lmduck.analysis.handover import standalone_query
+
+    return standalone_query(load(protocol, keys), dialect or "duckdb")

@@ -1,0 +1,1 @@
+"""Runs the steps in sql/ that turn typed inputs into each cell's rows."""

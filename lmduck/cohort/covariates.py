@@ -1,0 +1,130 @@
+"""What the protocol does with covariates: the eligibility rule, and subgroups."""
+
+from dataclasses import dataclass
+from datetime import date
+from itertools import pairwise
+from typing import Any
+
+from lmduck import limits
+from lmduck.cohort.context import Context
+from lmduck.engines.macros import literal
+from lmduck.findings import InputError
+from lmduck.inputs.spelling import Column
+from lmduck.inputs.typed import MOMENTS, NUMBERS, Covariate, as_text
+from lmduck.protocol import Protocol
+
+MISSING = "(missing)"
+
+
+def _parsed_rule(rule: str) -> Any:
+    import sqlglot
+    from sqlglot import exp
+
+    try:
+        tree = sqlglot.parse_one(rule, "duckdb")
+    except sqlglot.errors.SqlglotError as error:
+        raise InputError(f"target.eligible is not an SQL predicate: {str(error).splitlines()[0]}") from None
+    if not isinstance(tree, exp.Condition) or tree.find(exp.Query, exp.Window, exp.AggFunc):
+        raise InputError(
+            "target.eligible must be a plain SQL predicate on one subject's covariates, such as `age >= 18`."
+        )
+    return exp.Paren(this=tree)
+
+
+def _rule_columns(tree: Any) -> list[Any]:
+    from sqlglot import exp
+
+    return list(tree.find_all(exp.Column))
+
+
+def names_in_use(protocol: Protocol) -> list[str]:
+    censoring, uncertainty, rule = protocol.censoring, protocol.uncertainty, protocol.target.eligible
+    names = [
+        *protocol.by,
+        *censoring.strata,
+        *censoring.covariates,
+        censoring.column,
+        uncertainty.cluster,
+        *uncertainty.strata,
+    ]
+    names += protocol.measurements.required if protocol.measurements else []
+    names += [column.name for column in _rule_columns(_parsed_rule(rule))] if rule else []
+    return list(dict.fromkeys(name for name in names if name))
+
+
+def rule_sql(context: Context) -> str:
+    if not (rule := context.protocol.target.eligible):
+        return "true"
+    from sqlglot import exp
+
+    tree = _parsed_rule(rule)
+    for column in _rule_columns(tree):
+        column.replace(exp.column(context.covariate(column.name).column))
+    return f"cast({tree.sql('duckdb', comments=False)} as boolean)"
+
+
+def level_sql(covariate: Covariate) -> str:
+    """A covariate as text. A missing value is a level of its own."""
+    if covariate.kind == "boolean":
+        text = f"case when {covariate.column} then 'true' when not {covariate.column} then 'false' end"
+    elif covariate.kind == "date":
+        text = f"cast(cast({covariate.column} as date) as varchar)"
+    else:
+        text = as_text(Column(covariate.column, covariate.kind))
+    return f"coalesce({text}, {literal(MISSING)})"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    name: str
+    sql: str
+    order: tuple[str, ...] = ()  # Of its levels, if they are bands.
+
+    def sorted_levels(self, levels: set[str]) -> list[str]:
+        def key(level: str) -> tuple[bool, float, str]:
+            try:
+                return level == MISSING, self.order.index(level) if self.order else float(level), level
+            except ValueError:
+                return level == MISSING, float("inf"), level
+
+        return sorted(levels, key=key)
+
+
+WHOLE = Grouping("all", "'all'")
+TOO_MANY_LEVELS = "Cut a numeric variable into `bands`, and do not use an id in `by`."
+
+
+def grouping(context: Context, name: str) -> Grouping:
+    covariate, bands = context.covariate(name), context.protocol.bands.get(name)
+    column = covariate.column
+    if bands is None:
+        if covariate.input in context.inputs and covariate.input != "measurements":
+            # Before any heavy work, since an id here would mean millions of cells.
+            n_levels = context.engine.value(
+                f"select count(distinct {column}) from {context.inputs[covariate.input].relation}"
+            )
+            limits.require_at_most(limits.LEVELS, n_levels, f"levels of `{name}`", TOO_MANY_LEVELS)
+        return Grouping(name, level_sql(covariate))
+
+    is_calendar = isinstance(bands, str) or isinstance(bands[0], date)
+    if covariate.kind not in (MOMENTS if is_calendar else NUMBERS):
+        raise InputError(f"`bands.{name}` needs {'dates' if is_calendar else 'numbers'} in every row of `{name}`.")
+    if isinstance(bands, str):
+        parts = {
+            "year": "",
+            "quarter": f" || '-Q' || cast(cast(extract(quarter from {column}) as integer) as varchar)",
+            "month": f" || '-' || lpad(cast(cast(extract(month from {column}) as integer) as varchar), 2, '0')",
+        }
+        year = f"cast(cast(extract(year from {column}) as integer) as varchar)"
+        return Grouping(name, f"coalesce({year}{parts[bands]}, {literal(MISSING)})")
+
+    cuts = [str(cut) if is_calendar else f"{cut:.12g}" for cut in bands]
+    labels = (f"< {cuts[0]}", *(f"{low} to < {high}" for low, high in pairwise(cuts)), f">= {cuts[-1]}")
+    # A sojourn is a difference of times, and so is equal to a cut within the tolerance.
+    value = f"{column} + tolerance" if column == "sojourn" else column
+    cases = " ".join(
+        f"when {value} < {literal(cut)} then {literal(label)}" for cut, label in zip(bands, labels, strict=False)
+    )
+    return Grouping(
+        name, f"case when {column} is null then {literal(MISSING)} {cases} else {literal(labels[-1])} end", labels
+    )

@@ -1,0 +1,140 @@
+"""Every shape of history as checked, linked stays, and then what lies ahead of each for a target."""
+
+import pyarrow as pa
+
+from lmduck.cohort.context import NO_TEXT, NO_TIME, SUBJECT, Context
+from lmduck.cohort.targets import Target
+from lmduck.engines.calculator import calculate
+from lmduck.engines.macros import call, literal
+from lmduck.findings import Finding
+
+HISTORY_INPUTS = ("followup", "stays", "subjects", "events")
+_LINKED = "subject_id, state, start, stop, entered, stay_number, next_start, goes_on, next_state, moves"
+_FATES = (
+    "subject_id, start, stop, stay_number, next_start, since, clock_zero, "
+    "status_during, status_after, in_target, ends_in_target, fate, fate_time"
+)
+
+
+class History:
+    def __init__(self, context: Context) -> None:
+        self._context, self._engine, self._stated = context, context.engine, context.protocol.target
+        self.one_stay = "followup" in context.inputs
+        self._states: pa.Table
+        if "subjects" in context.inputs:
+            self._check_unique("subjects", context.inputs["subjects"].relation)
+        if self.one_stay:
+            self.stays = self._from_followup()
+        else:
+            self.stays = self._from_stays() if "stays" in context.inputs else self._from_events()
+            listed = self._stated.absorbing
+            self._states = self._engine.fetch(call("lm_states", self.stays, listed or [], listed is not None))
+        self.states: list[str] = sorted(self._states["name"].to_pylist())
+        self.absorbing: list[str] = sorted(
+            row["name"] for row in self._states.to_pylist() if row.get("is_absorbing", row["name"] != self._censored)
+        )
+        self._roles = self._engine.constants(
+            "absorbing", "name, is_absorbing", [(name, True) for name in self.absorbing or [""]]
+        )
+        if "stays" in context.inputs or (self._stated.absorbing and not self.one_stay):
+            context.check("lm_check_absorbing", self.stays, self._roles)
+        if columns := context.columns_from("subjects"):
+            subjects = (
+                f"(select subject_id, {', '.join(columns)} from {context.inputs['subjects'].relation}) as subjects"
+            )
+            self.stays = self._engine.define(
+                "stays", f"select * from {self.stays} left join {subjects} using (subject_id)"
+            )
+
+    @property
+    def _censored(self) -> str:
+        return "0" if self._stated.censored is None else self._stated.censored
+
+    def _check_unique(self, label: str, relation: str) -> None:
+        if self._engine.may_repeat(relation, "subject_id"):
+            self._context.check("lm_check_unique_subjects", relation, label)
+
+    def _from_followup(self) -> str:
+        context = self._context
+        followup = context.with_defaults("followup", context.elapsed("followup"), entry="cast(0 as double)")
+        context.check("lm_check_followup", followup)
+        self._check_unique("followup", followup)
+        self._states = self._engine.fetch(call("lm_codes", followup))
+        return self._engine.step("lm_followup_stays", followup, self._censored)
+
+    def _from_stays(self) -> str:
+        context = self._context
+        stays = context.with_defaults("stays", context.elapsed("stays"), to_state=NO_TEXT, entered=NO_TIME)
+        if self._stated.censored is not None:
+            kept = ", ".join(["subject_id, state, start, stop, entered", *context.columns_from("stays")])
+            stays = self._engine.define(
+                "stays", f"select {kept}, nullif(to_state, {literal(self._censored)}) as to_state from {stays}"
+            )
+        linked = self._engine.step("lm_link", stays, keep=True)
+        context.check("lm_check_stays", linked)
+        return linked
+
+    def _from_events(self) -> str:
+        context, engine, ties = self._context, self._engine, self._context.protocol.ties
+        subjects = context.with_defaults("subjects", context.elapsed("subjects"), end=NO_TIME)
+        nothing = f"select subject_id, {NO_TIME} as time, {NO_TEXT} as state from {subjects} where false"
+        assert context.protocol.subjects
+        listed = [
+            f"select subject_id, exit_{i} as time, {literal(state)} as state from {subjects} where exit_{i} is not null"
+            for i, state in enumerate(context.protocol.subjects.exits)
+        ]
+        exits = engine.define("exits", " union all ".join(listed) or nothing)
+        closes = engine.step("lm_closes", subjects, exits, ties, keep=True)
+        context.check("lm_check_subjects", closes)
+        if "events" in context.inputs:
+            context.check("lm_check_event_rows", context.inputs["events"].relation)
+            context.check("lm_check_known", context.inputs["events"].relation, closes, "events")
+            events = context.elapsed("events")
+            context.check("lm_check_event_order", closes, events, ties)
+        else:
+            events = engine.define("events", nothing)
+        stays = engine.step("lm_event_stays", closes, events, ties, keep=True)
+        if not (columns := context.columns_from("events")):
+            return stays
+
+        key = "subject_id, start, state"
+        details = engine.define(
+            "details", f"select distinct subject_id, time as start, state, {', '.join(columns)} from {events}"
+        )
+        context.refuse_rows(
+            f"(select subject_id from {details} group by {key} having count(*) > 1) as repeated",
+            SUBJECT,
+            Finding("error", "conflict", "repeats an event with different covariates", "Keep one.", "events"),
+        )
+        return engine.define("stays", f"select * from {stays} left join {details} using ({key})")
+
+    def check_target(self, target: Target, is_stated: bool) -> None:
+        stated, ends = self._stated, list(target.to_states)
+        if self.one_stay:
+            faults = calculate(
+                "lm_check_codes", self._states, ends, is_stated, self._censored, stated.censored is not None
+            )
+        else:
+            listed = stated.absorbing
+            faults = calculate(
+                "lm_check_states", self._states, target.from_state, ends, target.kind, listed or [], listed is not None
+            )
+        self._context.record(faults.to_pylist())
+
+    def fates(self, target: Target) -> tuple[str, str | None]:
+        """The stays with their fates, and each subject's time zero if it is not the origin."""
+        engine, stays, clocks = self._engine, self.stays, None
+        covariates = "".join(f", {column}" for column in self._context.columns_from(*HISTORY_INPUTS))
+        if self._context.needs_sojourn:
+            stays = engine.step("lm_sojourns", stays)
+            stays = engine.define("sojourns", f"select {_LINKED}, since{covariates} from {stays}", keep=True)
+        else:
+            stays = engine.define("stays", f"select {_LINKED}, {NO_TIME} as since{covariates} from {stays}")
+        if self._stated.clock == "state":
+            clocks = engine.step("lm_state_clocks", stays, target.from_state, keep=True)
+            stays = engine.define("clocked", f"select * from {stays} left join {clocks} using (subject_id)")
+        else:
+            stays = engine.define("clocked", f"select *, cast(0 as double) as clock_zero from {stays}")
+        exits = engine.step("lm_exits", stays, self._roles, target.from_state, target.to_states, target.kind)
+        fates = engine.step("lm_fates", exits, self.one_stay)
+        return engine.define("fates", f"select {_FATES}{covariates} from {fates}", keep=True), clocks

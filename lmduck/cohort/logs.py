@@ -1,0 +1,109 @@
+"""Scores and measurements: checking the log, and reading it at each landmark."""
+
+from dataclasses import replace
+
+from lmduck import limits
+from lmduck.cohort.context import NO_TIME, Context
+from lmduck.engines.duck import DuckEngine
+from lmduck.engines.macros import literal
+from lmduck.findings import Finding
+from lmduck.inputs.names import normalised
+from lmduck.inputs.spelling import Speller
+from lmduck.inputs.typed import NUMBERS, Covariate, kind_of
+
+
+def as_log(context: Context, label: str, relation: str) -> str:
+    """An input in the shape of sql/30_logs.sql."""
+    given = context.inputs[label].kinds
+    if label == "scores":
+        name, value, chosen = "model" if "model" in given else "'model'", "risk", ""
+    else:
+        spellings = [spelling for names in context.measured.values() for spelling in names]
+        name, value, chosen = "name", "value", f"where name is null or list_contains({literal(spellings)}, name)"
+    listed = [
+        f"subject_id, {name} as name, time, {value} as value",
+        "horizon" if "horizon" in given else f"{NO_TIME} as horizon",
+        "available" if "available" in given else "time as available",
+        *(covariate.column for covariate in context.inputs[label].covariates),
+    ]
+    return context.engine.define("log", f"select {', '.join(listed)} from {relation} {chosen}")
+
+
+def check_log(context: Context, label: str, stays: str) -> None:
+    log = as_log(context, label, context.inputs[label].relation)
+    context.check("lm_check_log", log, label, *(("model", "risk") if label == "scores" else ("name", "value")))
+    context.check("lm_check_known", log, stays, label)
+    if "available" not in context.inputs[label].kinds:
+        remedy = "Each entry is taken as known at its `time`. If entries were stored later, map that column."
+        note = Finding("note", "no_available", "has no `available` column", remedy, label)
+        context.findings += [note] if note not in context.findings else []
+
+
+def on_clock(context: Context, label: str, clocks: str | None) -> str:
+    """The log with its times on the landmarks' clock."""
+    log = as_log(context, label, context.elapsed(label))
+    if not clocks:
+        return log
+    covariates = "".join(f", {covariate.column}" for covariate in context.inputs[label].covariates)
+    return context.engine.define(
+        "log",
+        "select subject_id, name, horizon, value, time - clock_zero as time, available - clock_zero as available"
+        f"{covariates} from {log} inner join {clocks} using (subject_id)",
+    )
+
+
+def check_conflicts(context: Context, label: str, log: str, last_landmark: float) -> None:
+    given = context.inputs[label]
+    key = [name for name in ("subject_id", "model", "name", "horizon", "time") if name in given.kinds]
+    if context.engine.may_repeat(given.relation, ", ".join(key)):
+        context.check("lm_check_conflicts", log, label, "risk" if label == "scores" else "value", last_landmark)
+
+
+def find_measurements(context: Context, wanted: list[str] | None) -> None:
+    """Register each measurement in use as a covariate."""
+    relation = context.inputs["measurements"].relation
+    chosen = "name is not null" if wanted is None else "true"
+    names = (
+        context.engine.fetch(f"select distinct name from {relation} where {chosen}").column(0).drop_null().to_pylist()
+    )
+    for name in sorted(names):
+        if wanted is None or normalised(name) in map(normalised, wanted):
+            context.measured.setdefault(normalised(name), []).append(name)
+    remedy = "Keep the ones that you need with `where`."
+    limits.require_at_most(limits.MEASUREMENT_NAMES, len(context.measured), "measurement names", remedy)
+    for number, (key, spellings) in enumerate(context.measured.items()):
+        if (other := context.covariates.get(key)) is not None:
+            problem, remedy = f"is supplied by both {other.input} and measurements", "Rename one, or leave it out."
+            context.findings.append(Finding("error", "two_sources", problem, remedy, "covariate", spellings[0]))
+        kind = context.inputs["measurements"].kinds["value"]
+        context.covariates[key] = Covariate(spellings[0], "measurements", f"measurement_{number}", kind)
+
+
+def measurements_at_landmarks(context: Context, cells: str, last_landmark: float, clocks: str | None) -> str:
+    """One row per (subject_id, cell), and one column for each measurement in use."""
+    engine, given = context.engine, context.protocol.measurements
+    assert given
+    log = on_clock(context, "measurements", clocks)
+    check_conflicts(context, "measurements", log, last_landmark)
+    latest = engine.step("lm_latest", log, cells, float("inf") if given.max_age is None else given.max_age)
+    covariates = {key: context.covariates[key] for key in context.measured}
+    listed = ", ".join(
+        f"arg_max(value, time) filter (where list_contains({literal(context.measured[key])}, name)) as {covariate.column}"
+        for key, covariate in covariates.items()
+    )
+    wide = engine.define(
+        "measured", f"select subject_id, cell, {listed} from {latest} group by subject_id, cell", keep=True
+    )
+    if context.inputs["measurements"].kinds["value"] in NUMBERS or not isinstance(engine, DuckEngine):
+        return wide
+
+    # One column of text may hold numbers for some names and words for others.
+    speller = Speller(engine, wide, given, "measurements")
+    is_text = kind_of(engine.schema(wide).field(2).type) == "text"
+    columns = speller.read({covariate.column: "any" for covariate in covariates.values()}) if is_text else {}
+    context.findings += speller.findings
+    for key, covariate in covariates.items():
+        if covariate.column in columns:
+            context.covariates[key] = replace(covariate, kind=columns[covariate.column].kind)
+    listed = ", ".join(f"{column.sql} as {name}" for name, column in columns.items())
+    return engine.define("measured", f"select subject_id, cell, {listed} from {wide}") if columns else wide

@@ -1,0 +1,96 @@
+"""An engine holds named relations, and runs queries over them."""
+
+import re
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, Self
+
+import pyarrow as pa
+
+from lmduck.engines.macros import call, values
+
+
+class Engine(ABC):
+    """Queries are written in DuckDB's dialect. A relation is a lazy subquery unless it is kept."""
+
+    name: str
+    _lazy_keyword = ""
+
+    def __init__(self) -> None:
+        # A prefix that no table of the user's can have.
+        self._prefix = f"lm{secrets.token_hex(3)}"
+        self._names = re.compile(rf"\b{self._prefix}_\d+_\w+")
+        self._lazy: dict[str, str] = {}
+        self._n_named = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def new_name(self, label: str) -> str:
+        self._n_named += 1
+        return f"{self._prefix}_{self._n_named}_{label}"
+
+    def define(self, label: str, sql: str, *, keep: bool = False, native: bool = False) -> str:
+        """Name a query. Native SQL is the user's, in the engine's own dialect."""
+        name = self.new_name(label)
+        sql = f"\n{sql}\n" if native else self.translate(sql)
+        if keep:
+            self._keep(name, sql)
+        else:
+            self._lazy[name] = f"{self._lazy_keyword}({sql})"
+        return name
+
+    def step(self, macro: str, *arguments: Any, keep: bool = False) -> str:
+        """Name the result of a macro in sql/."""
+        return self.define(macro.removeprefix("lm_"), call(macro, *arguments), keep=keep)
+
+    def constants(self, label: str, columns: str, rows: Iterable[Iterable[Any]]) -> str:
+        """Name a few literal rows."""
+        return self.define(label, values(columns, rows))
+
+    def fetch(self, sql: str) -> pa.Table:
+        return self._fetch(self.standalone(self.translate(sql)))
+
+    def rows(self, sql: str) -> list[dict[str, Any]]:
+        return list(self.fetch(sql).to_pylist())
+
+    def value(self, sql: str) -> Any:
+        return self.fetch(sql).column(0)[0].as_py()
+
+    def schema(self, relation: str) -> pa.Schema:
+        return self.fetch(f"select * from {relation} limit 0").schema
+
+    def standalone(self, sql: str) -> str:
+        """A translated query, preceded by the lazy relations that it reads."""
+        used: set[str] = set()
+        pending = [sql]
+        while pending:
+            for name in set(self._names.findall(pending.pop())) & self._lazy.keys() - used:
+                used.add(name)
+                pending.append(self._lazy[name])
+        clauses = [f"{name} as {body}" for name, body in self._lazy.items() if name in used]
+        return "with " + ",\n".join(clauses) + f"\nselect * from ({sql}) as answer" if clauses else sql
+
+    def may_repeat(self, relation: str, key: str) -> bool:
+        """False only if the key columns are surely unique, which spares the full check."""
+        return True
+
+    def utc(self, zoned: str) -> str:
+        """SQL for a zoned timestamp as a naive one in UTC."""
+        return f"cast({zoned} as timestamp)"
+
+    @abstractmethod
+    def translate(self, sql: str) -> str: ...
+
+    @abstractmethod
+    def _keep(self, name: str, sql: str) -> None: ...
+
+    @abstractmethod
+    def _fetch(self, sql: str) -> pa.Table: ...
+
+    @abstractmethod
+    def close(self) -> None: ...

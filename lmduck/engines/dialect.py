@@ -1,0 +1,88 @@
+"""Rewrites a query for another engine, with the macros of sql/ written out in place."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+
+import sqlglot
+from sqlglot import exp
+
+from lmduck.engines import macros
+
+_HEADER = re.compile(r"create or replace temp macro \w+\((.*?)\) as( table)?\s(.*);", re.DOTALL)
+
+
+def translate(sql: str, dialect: str) -> str:
+    tree = _inlined(sqlglot.parse_one(sql, "duckdb"))
+    if dialect != "duckdb":
+        _rewrite_all(tree, _FIXES[dialect])
+    return tree.sql(dialect, identify=True, pretty=True, unsupported_level=sqlglot.ErrorLevel.RAISE)
+
+
+@cache
+def _macro(name: str) -> tuple[list[str], exp.Expr]:
+    header = _HEADER.fullmatch(macros.definitions()[name])
+    assert header
+    return re.findall(r"(?:^|,)\s*(\w+)", header[1]), sqlglot.parse_one(header[3], "duckdb")
+
+
+def _rewrite_all(tree: exp.Expr, rewrite: Callable[[exp.Expr], exp.Expr | None]) -> None:
+    """Innermost first, so that each rewrite sees finished parts."""
+    for node in reversed(list(tree.walk())):
+        if (replacement := rewrite(node)) is not None:
+            node.replace(replacement)
+
+
+def _inlined(tree: exp.Expr) -> exp.Expr:
+    holder = exp.Paren(this=tree)
+    _rewrite_all(holder, _expanded)
+    return holder.this
+
+
+def _expanded(node: exp.Expr) -> exp.Expr | None:
+    is_table = isinstance(node, exp.Table)
+    function = node.this if is_table else node
+    if not isinstance(function, exp.Anonymous) or (not is_table and isinstance(node.parent, exp.Table)):
+        return None
+    name = function.name.lower()
+    if name == "query_table":
+        return exp.Table(this=exp.to_identifier(function.expressions[0].name), alias=node.args.get("alias"))
+    if name not in macros.definitions():
+        return None
+
+    parameters, definition = _macro(name)
+    arguments = dict(zip(parameters, function.expressions, strict=True))
+    body = exp.Paren(this=definition.copy())
+    for column in list(body.find_all(exp.Column)):
+        if not column.table and column.name in arguments:
+            argument = arguments[column.name].copy()
+            column.replace(exp.Paren(this=argument) if isinstance(argument, exp.Binary) else argument)
+    if is_table:
+        alias = node.args.get("alias") or exp.TableAlias(this=exp.to_identifier(name))
+        return exp.Subquery(this=_inlined(body.this), alias=alias)
+    return exp.Paren(this=_inlined(body.this))
+
+
+def _template(sql: str, dialect: str, **parts: exp.Expr) -> exp.Expr:
+    tree = exp.Paren(this=sqlglot.parse_one(sql, dialect))
+    for column in list(tree.find_all(exp.Column)):
+        column.replace(parts[column.name].copy())
+    return tree
+
+
+def _for_postgres(node: exp.Expr) -> exp.Expr | None:
+    if isinstance(node, exp.ArgMax | exp.ArgMin):
+        order = "desc nulls last" if isinstance(node, exp.ArgMax) else "nulls last"
+        return _template(f"(array_agg(x order by y {order}))[1]", "postgres", x=node.this, y=node.expression)
+    if isinstance(node, exp.UnixMicros):
+        return _template("extract(epoch from x) * 1000000", "postgres", x=node.this)
+    return None
+
+
+def _for_spark(node: exp.Expr) -> exp.Expr | None:
+    if isinstance(node, exp.UnixMicros):
+        return exp.UnixMicros(this=exp.cast(node.this.copy(), "timestamptz"))
+    return None
+
+
+_FIXES = {"postgres": _for_postgres, "spark": _for_spark}

@@ -1,0 +1,162 @@
+"""The local engine: a private DuckDB, or the user's own connection."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from lmduck.engines import macros
+from lmduck.engines.base import Engine
+from lmduck.findings import InputError
+from lmduck.protocol import Protocol
+
+T = TypeVar("T")
+
+OUT_OF_MEMORY = (
+    "The run ran out of memory. Raise `memory_limit`, lower `threads`, or validate fewer landmarks or models at a time."
+)
+_OUT_OF_DISK = (
+    "The run ran out of disk space for spilled data. Set `temp_directory` to a larger disk, or raise `memory_limit`."
+)
+_HASHES_AT_ONCE = 32_000_000
+
+
+class DuckEngine(Engine):
+    name = "DuckDB"
+    _lazy_keyword = "not materialized "
+
+    def __init__(self, protocol: Protocol, borrowed: duckdb.DuckDBPyConnection | None = None) -> None:
+        super().__init__()
+        self._loaded: set[str] = set()
+        self._is_borrowed = borrowed is not None
+        self._hashes_at_once = min(_HASHES_AT_ONCE, (protocol.memory_limit or 2**60) // 48)
+        with ExitStack() as stack:
+            self._cleanup = stack
+            self._connection = borrowed or stack.enter_context(_connect(protocol, stack))
+            self._worker = stack.enter_context(ThreadPoolExecutor(1, "lmduck-sql"))
+            if protocol.database:
+                self.execute(f"attach {macros.literal(protocol.database)} as source (read_only); use source")
+            if not borrowed and any(given.query or given.where for given in protocol.inputs.values()):
+                self.execute("set timezone = 'UTC'")
+            self._cleanup = stack.pop_all()
+
+    def execute(self, sql: str) -> None:
+        self._run(lambda: self._connection.execute(sql).fetchall())
+
+    def register(self, label: str, data: Any) -> str:
+        """Name Arrow data, without copying it."""
+        name = self.new_name(label)
+        self._run(lambda: self._connection.register(name, data))
+        self._undo(f"drop view if exists {name}")
+        return name
+
+    def release(self, name: str) -> None:
+        self.execute(f"drop table {name}")
+
+    def translate(self, sql: str) -> str:
+        return sql
+
+    def utc(self, zoned: str) -> str:
+        return f"make_timestamp(epoch_us({zoned}))"
+
+    def may_repeat(self, relation: str, key: str) -> bool:
+        # Sorting hashes takes a fifth of the time of grouping by the key.
+        n_rows = self.value(f"select count(*) from {relation}")
+        n_parts = -(-n_rows // self._hashes_at_once)
+        for part in range(n_parts):
+            share = f"where digest % {n_parts} = {part}" if n_parts > 1 else ""
+            column = self.fetch(f"select hash({key}) as digest from {relation} {share}").column(0)
+            digests = np.concatenate([np.zeros(0, np.uint64), *(chunk.to_numpy() for chunk in column.chunks)])
+            del column
+            digests.sort()
+            if (digests[1:] == digests[:-1]).any():
+                return True
+        return False
+
+    def _keep(self, name: str, sql: str) -> None:
+        self._undo(f"drop table if exists {name}")
+        self.execute(f"create temp table {name} as {self._with_macros(self.standalone(sql))}")
+
+    def _fetch(self, sql: str) -> pa.Table:
+        self._with_macros(sql)
+        return self._run(lambda: self._connection.execute(sql).to_arrow_table())
+
+    def _with_macros(self, sql: str) -> str:
+        if names := macros.needed_by(sql, self._loaded):
+            self.execute("\n".join(macros.definitions()[name] for name in names))
+            self._loaded.update(names)
+        return sql
+
+    def _run(self, work: Callable[[], T]) -> T:
+        # DuckDB hears Ctrl-C reliably only when the query is on another thread.
+        running = self._worker.submit(work)
+        try:
+            return running.result()
+        except duckdb.Error as error:
+            raise self._explained(error) from None
+        finally:
+            while not running.done():
+                self._connection.interrupt()
+                wait([running], 0.05)
+
+    def _explained(self, error: duckdb.Error) -> InputError:
+        text = re.sub(rf"{self._prefix}_\d+_", "", re.split(r"\n+LINE \d|\n+At:|\n+Stack Trace", str(error))[0])
+        if "max_temp_directory_size" in text or "No space left" in text or "Could not write file" in text:
+            return InputError(_OUT_OF_DISK)
+        if isinstance(error, duckdb.OutOfMemoryException):
+            return InputError(OUT_OF_MEMORY)
+        return InputError(f"DuckDB could not run a step. Check each source, `query`, `where` and `eligible`. {text}")
+
+    def _undo(self, sql: str) -> None:
+        def undo() -> None:
+            # This fails if an error has aborted the user's transaction, whose rollback then does the job.
+            with suppress(duckdb.Error):
+                self._connection.execute(sql)
+
+        if self._is_borrowed:
+            self._cleanup.callback(undo)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+
+def _connect(protocol: Protocol, cleanup: ExitStack) -> duckdb.DuckDBPyConnection:
+    settings: dict[str, Any] = {
+        "temp_directory": _private_directory(protocol.temp_directory, cleanup),
+        "threads": protocol.workers,
+        "autoinstall_known_extensions": False,
+        "preserve_insertion_order": False,
+        "python_enable_replacements": False,
+    }
+    if protocol.memory_limit:
+        # The other half is for the cell that Python holds.
+        settings["memory_limit"] = f"{protocol.memory_limit // 2}B"
+    connection = duckdb.connect(config=settings)
+    connection.execute("set enable_progress_bar = false")
+    return connection
+
+
+def _private_directory(parent: Path | None, cleanup: ExitStack) -> str:
+    """Spill files hold patient rows, so only this user may read them, and they must not outlive the run."""
+    try:
+        path = tempfile.mkdtemp(prefix="lmduck-", dir=parent)
+    except OSError as error:
+        raise InputError(f"Cannot use `temp_directory`: {error}") from None
+    if os.name == "posix":
+        # If this process is killed outright, the pipe closes and the shell removes the directory.
+        janitor = subprocess.Popen(
+            ["/bin/sh", "-c", 'read -r _ || rm -rf -- "$0"', path], stdin=subprocess.PIPE, start_new_session=True
+        )
+        cleanup.callback(janitor.communicate, b"\n")
+    cleanup.callback(shutil.rmtree, path, ignore_errors=True)
+    return path

@@ -1,0 +1,67 @@
+"""The macros in sql/, and the pieces from which calls to them are written."""
+
+import math
+import re
+from collections.abc import Iterable
+from datetime import date
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+_DEFINITION = re.compile(r"^create or replace temp macro (\w+)\(.*?;$", re.MULTILINE | re.DOTALL)
+_COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
+_CALL = re.compile(r"\b(lm_\w+)\s*\(")
+
+
+@cache
+def script() -> str:
+    """Every file, in load order."""
+    paths = sorted((path for path in files("lmduck.sql").iterdir() if path.name.endswith(".sql")), key=str)
+    return "\n".join(path.read_text(encoding="utf-8") for path in paths)
+
+
+@cache
+def definitions() -> dict[str, str]:
+    return {match[1]: match[0] for match in _DEFINITION.finditer(_COMMENT.sub("", script()))}
+
+
+def needed_by(sql: str, loaded: Iterable[str] = ()) -> list[str]:
+    """The macros that a query calls, directly or not, in load order."""
+    found = set(loaded)
+    pending = [sql]
+    while pending:
+        for name in set(_CALL.findall(pending.pop())) & definitions().keys() - found:
+            found.add(name)
+            pending.append(definitions()[name])
+    return [name for name in definitions() if name in found and name not in loaded]
+
+
+def call(macro: str, *arguments: Any) -> str:
+    return f"select * from {macro}({', '.join(map(literal, arguments))})"
+
+
+def literal(value: Any) -> str:
+    match value:
+        case None:
+            return "null"
+        case bool() | int():
+            return str(value).lower()
+        case float():
+            # Quoted, or an engine would read it as a decimal. The largest doubles stand in for infinity.
+            return f"cast('{math.copysign(1e308, value) if math.isinf(value) else float(value)!r}' as double)"
+        case date():
+            return f"cast('{value}' as timestamp)"
+        case list() | tuple():
+            # An empty list has no type on PostgreSQL, and no name or code is ever ''.
+            return f"[{', '.join(map(literal, value or ['']))}]"
+        case _:
+            return "'" + str(value).replace("'", "''") + "'"
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def values(columns: str, rows: Iterable[Iterable[Any]]) -> str:
+    listed = ", ".join(f"({', '.join(map(literal, row))})" for row in rows)
+    return f"select * from (values {listed}) as given ({columns})"

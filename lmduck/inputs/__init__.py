@@ -1,0 +1,1 @@
+"""From files, tables and frames to one typed relation for each input."""

@@ -1,0 +1,24 @@
+"""Column names as people type them."""
+
+import re
+from collections.abc import Iterable
+
+from lmduck.findings import InputError
+
+
+def normalised(name: str) -> str:
+    return re.sub(r"[\s.\-]+", "_", name.strip().casefold())
+
+
+def find(wanted: str, names: Iterable[str]) -> str | None:
+    """The column of that name, whatever its letter case and spacing."""
+    matches = [name for name in names if normalised(name) == normalised(wanted)]
+    if len(matches) > 1:
+        raise InputError(f"Several columns could be `{wanted}`: {', '.join(matches)}. Give them different names.")
+    return matches[0] if matches else None
+
+
+def mentioned(names: Iterable[str], sql: str) -> list[str]:
+    """The columns that a piece of SQL may refer to."""
+    text = normalised(sql)
+    return [name for name in names if name.strip() and normalised(name) in text]

@@ -1,0 +1,248 @@
+"""Opens whatever the user gave for an input, and loads just the columns that a run needs."""
+
+import glob
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from lmduck.engines import macros
+from lmduck.engines.base import Engine
+from lmduck.engines.choose import ibis_backend
+from lmduck.engines.duck import DuckEngine
+from lmduck.engines.macros import literal, quoted
+from lmduck.findings import Finding, InputError, refuse_errors
+from lmduck.inputs.names import find, mentioned, normalised
+from lmduck.inputs.spelling import Role, Speller
+from lmduck.inputs.tabular import open_text
+from lmduck.protocol import Input
+
+_PARQUET = (".parquet", ".pq", ".parq")
+_DATA_FILE = re.compile(r".*\.(csv|tsv|txt|tab|psv|parquet|pq|parq|xls[xm]?|ods|json|jsonl)(\.gz|\.bz2|\.zst)?", re.I)
+# A string, with the reader function that it is passed to, if any; or a comment, whose quotes do not count.
+_STRING = re.compile(r"(\b(?:read_\w+|\w+_scan|glob)\s*\(\s*\[?\s*|\[\s*)?'((?:[^']|'')*)'|--.*", re.I)
+
+
+class Source(ABC):
+    names: list[str]
+
+    def __init__(self) -> None:
+        self.files: list[Path] = []
+        self.findings: list[Finding] = []
+        self.partly_dates: set[str] = set()  # Timestamp columns in which some values gave only a date.
+        self.data: pa.Table | None = None  # What was loaded from memory.
+
+    @abstractmethod
+    def load(self, roles: dict[str, Role]) -> str:
+        """A relation with at least these columns."""
+
+
+class _Relation(Source):
+    def __init__(self, engine: Engine, relation: str, keep: bool = False) -> None:
+        super().__init__()
+        self._engine, self._relation, self._keep = engine, relation, keep
+        self.names = engine.schema(relation).names
+
+    def load(self, roles: dict[str, Role]) -> str:
+        if not self._keep:
+            return self._relation
+        return self._engine.define("query", f"select {', '.join(map(quoted, roles))} from {self._relation}", keep=True)
+
+
+class _Frame(Source):
+    def __init__(self, engine: DuckEngine, frame: Any, label: str) -> None:
+        super().__init__()
+        self._engine = engine
+        if hasattr(frame, "iloc"):
+            frame = (frame.reset_index() if set(frame.index.names) - {None, *frame.columns} else frame).rename(
+                columns=str
+            )
+        elif hasattr(frame, "collect_schema"):
+            frame = frame.lazy()
+        elif hasattr(frame, "__arrow_c_stream__") and not hasattr(frame, "columns"):
+            frame = pa.table(frame)
+        elif not hasattr(frame, "select"):
+            raise InputError(f"`{label}` must be a path, a table name, or a table, not {type(frame).__name__}.")
+        self._frame = frame
+        if hasattr(frame, "collect_schema"):
+            self.names = frame.collect_schema().names()
+        else:
+            self.names = list(frame.column_names if isinstance(frame, pa.Table | pa.RecordBatch) else frame.columns)
+
+    def load(self, roles: dict[str, Role]) -> str:
+        frame, names = self._frame, list(roles)
+        if hasattr(frame, "iloc"):
+            self.data = pa.table({name: _from_pandas(frame[name]) for name in names})
+        elif hasattr(frame, "collect_schema"):
+            self.data = frame.select(names).collect().to_arrow()
+        elif hasattr(frame, "to_pyarrow"):
+            self.data = frame.select(names).to_pyarrow()
+        elif hasattr(frame, "to_arrow_table"):
+            self.data = frame.select(", ".join(map(quoted, names))).to_arrow_table()
+        else:
+            self.data = pa.table(frame.select(names))
+        return self._engine.register("frame", self.data)
+
+
+def _from_pandas(series: Any) -> pa.Array:
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        # Python objects of several types: as text, they get the same reading as a CSV file.
+        return pa.array(series.astype("string"), from_pandas=True)
+
+
+class _Text(Source):
+    def __init__(self, engine: DuckEngine, paths: list[Path], given: Input, label: str, clues: str) -> None:
+        super().__init__()
+        self._engine, self._given, self._label = engine, given, label
+        self._texts = [open_text(path, given, clues) for path in paths]
+        self.names = [name for name in self._texts[0].names if name]
+
+    def load(self, roles: dict[str, Role]) -> str:
+        # The name of a measurement may well be NA, for sodium.
+        verbatim = [name for name in roles if self._label == "measurements" and roles[name] == "label"]
+        failures: list[InputError] = []
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            # An error raised inside DuckDB's scan would come back without its type.
+            try:
+                for text in self._texts:
+                    found = {find(name, text.names) or "": name for name in roles}
+                    if "" in found:
+                        raise InputError(f"{text.path.name} has no column `{found['']}`, unlike the other files.")
+                    yield from text.batches(found, verbatim)
+            except InputError as error:
+                failures.append(error)
+
+        engine, schema = self._engine, pa.schema(dict.fromkeys(roles, pa.string()))
+        stream = engine.register("stream", pa.RecordBatchReader.from_batches(schema, batches()))
+        text = engine.define("text", f"select * from {stream}", keep=True)
+        if failures:
+            raise failures[0]
+        speller = Speller(engine, text, self._given, self._label, self._texts[0].delimiter)
+        columns = speller.read(roles)
+        self.findings += speller.findings
+        self.partly_dates = {name for name, column in columns.items() if column.kind == "mixed"}
+        listed = ", ".join(f"{column.sql} as {quoted(name)}" for name, column in columns.items())
+        typed = engine.define("typed", f"select {listed} from {text}", keep=True)
+        engine.release(text)
+        return typed
+
+
+def open_source(engine: Engine, given: Input, label: str, clues: str, has_tables: bool) -> Source:
+    """clues: text in which the expected column names occur. has_tables: a name may be a table's."""
+    source = given.source
+    if given.query:
+        return _open_query(engine, given, label)
+    if isinstance(source, str) and has_tables and not _DATA_FILE.fullmatch(source) and "/" not in source:
+        table = ".".join(quoted(part) for part in source.split("."))
+        return _Relation(engine, engine.define(label, f"select * from {table}"))
+    if not isinstance(engine, DuckEngine):
+        if (backend := ibis_backend(source)) is None or backend != getattr(engine, "backend", None):
+            raise InputError(
+                f"`{label}` is not in {engine.name}, where the run takes place. "
+                "Every input must be a table name, a query or an Ibis table there."
+            )
+        return _Relation(engine, engine.define(label, backend.compile(source), native=True))
+    if isinstance(source, str | Path | list | tuple):
+        patterns = source if isinstance(source, list | tuple) else [source]
+        return _open_files(
+            engine, [path for name in patterns for path in _matching(name, given.folder)], given, label, clues
+        )
+    return _Frame(engine, source, label)
+
+
+def _matching(pattern: str | Path, folder: Path) -> list[Path]:
+    path = folder / Path(pattern).expanduser()
+    if path.is_dir():
+        paths = [file for file in sorted(path.rglob("*")) if file.suffix.lower() in _PARQUET and file.is_file()]
+    elif path.exists():
+        paths = [path]
+    else:
+        paths = [
+            folder / name
+            for name in sorted(glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True))
+        ]
+    if not paths:
+        raise InputError(f"No file matches {path}. A table name needs `database` or `connection`.")
+    return paths
+
+
+def _open_files(engine: DuckEngine, paths: list[Path], given: Input, label: str, clues: str) -> Source:
+    source: Source
+    if all(path.suffix.lower() in _PARQUET for path in paths):
+        listed = literal([glob.escape(str(path)) for path in paths])
+        # Partition values stay text, or site=007 would become 7.
+        reader = f"read_parquet({listed}, union_by_name = true, hive_types_autocast = false)"
+        source = _Relation(engine, engine.define(label, f"select * from {reader}"))
+    else:
+        source = _Text(engine, paths, given, label, clues)
+    source.files = paths
+    return source
+
+
+def one_statement(sql: str, key: str) -> str:
+    """A second statement could write to the source."""
+    sql = sql.strip().rstrip(";")
+    if ";" in sql:
+        import sqlglot
+
+        if any(token.token_type == sqlglot.TokenType.SEMICOLON for token in sqlglot.tokenize(sql)):
+            raise InputError(f"`{key}` must be a single piece of SQL, without a semicolon.")
+    return sql
+
+
+def with_plain_names(engine: Engine, relation: str, names: list[str]) -> str:
+    """Let SQL say `event_time` for a column headed `Event Time`."""
+    taken = {name.casefold() for name in names}
+    aliases = {normalised(name): name for name in names if normalised(name) not in taken}
+    if not aliases:
+        return relation
+    listed = ", ".join(f"{quoted(name)} as {quoted(alias)}" for alias, name in aliases.items())
+    return engine.define("aliased", f"select *, {listed} from {relation}")
+
+
+def _open_query(engine: Engine, given: Input, label: str) -> Source:
+    query = one_statement(given.query or "", f"{label}.query")
+    if not isinstance(engine, DuckEngine):
+        if macros.needed_by(query):
+            return _Relation(engine, engine.define(label, query), keep=True)
+        return _Relation(engine, engine.define(label, query, native=True), keep=True)
+
+    # Files named in the query get the same careful reading as any other, in place of DuckDB's guesses.
+    full_text = "\n".join([query, *(macros.definitions()[name] for name in macros.needed_by(query))])
+    reads_all = re.search(r"(select|,|\.)\s*(distinct\s*)?\*|(^|\()\s*from\b(?!\s+lm_)|columns\s*\(|pivot", query, re.I)
+    opened: dict[str, tuple[str, Source]] = {}
+    clauses: list[str] = []
+
+    def replaced(match: re.Match[str]) -> str:
+        name = (match[2] or "").replace("''", "'")
+        if not _DATA_FILE.fullmatch(name):
+            return match[0]
+        if match[1] or ".json" in name.lower():
+            return (match[1] or "") + literal(given.folder / name)
+        if name not in opened:
+            file = _open_files(engine, _matching(name, given.folder), given, label, full_text)
+            names = file.names if reads_all else mentioned(file.names, full_text) or file.names[:1]
+            relation = file.load(dict.fromkeys(names, "any"))
+            refuse_errors(file.findings)
+            # DuckDB would call the table by its file's name, and so may the query.
+            alias = Path(name).name.split(".")[0]
+            alias = (
+                alias
+                if alias.isidentifier() and alias not in (used for used, _ in opened.values())
+                else relation + "_file"
+            )
+            clauses.append(f"{quoted(alias)} as not materialized (from {with_plain_names(engine, relation, names)})")
+            opened[name] = alias, file
+        return literal(opened[name][0])
+
+    query = _STRING.sub(replaced, query)
+    query = f"with {', '.join(clauses)} select * from (\n{query}\n)" if clauses else query
+    source = _Relation(engine, engine.define(label, query, native=True), keep=True)
+    source.files = [path for _, file in opened.values() for path in file.files]
+    return source

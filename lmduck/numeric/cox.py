@@ -1,0 +1,157 @@
+"""Censoring weights from a Cox model, with Breslow's ties and baseline."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmduck.numeric.arrays import Counts, Floats, Ints, dot, from_end, ratio
+from lmduck.numeric.censoring import CensoringModel
+from lmduck.numeric.steps import Steps
+
+# exp() of a wider spread of linear predictors would underflow.
+_WIDEST_SPREAD = 600
+_LONGEST_STEP = 10
+# Information below this share of the null model's marks a coefficient on its way to infinity.
+_VANISHED = 1e-7
+
+
+@dataclass(frozen=True)
+class _Fit:
+    beta: Floats
+    relative: Floats  # Each subject's relative hazard.
+    at_risk: Floats  # Its sum over each step's risk set.
+    hazard: Floats  # The baseline hazard of each step.
+    cumulative: Floats  # Each subject's cumulative hazard.
+    likelihood: float
+    spread: float
+
+
+class _Likelihood:
+    """The partial likelihood, with each subject counted a given number of times."""
+
+    def __init__(self, steps: Steps, design: Floats, counts: Floats | None) -> None:
+        self.steps, self.design, self.counts = steps, design, counts
+        censored = self._counted(steps.censored.astype(float))
+        self.n_censored = steps.totals(censored)
+        self.censored_sum = design @ censored
+
+    def _counted(self, values: Floats) -> Floats:
+        return values if self.counts is None else values * self.counts
+
+    def at(self, beta: Floats) -> _Fit:
+        linear = beta @ self.design
+        top, bottom = linear.max(), linear.min()
+        relative = np.exp(np.maximum(linear - top, -_WIDEST_SPREAD - 2 * _LONGEST_STEP))
+        at_risk = from_end(self.steps.totals(self._counted(relative)))
+        hazard = ratio(self.n_censored, at_risk, 0)
+        used = self.n_censored > 0
+        likelihood = beta @ self.censored_sum - dot(self.n_censored[used], np.log(at_risk[used]) + top)
+        cumulative = np.cumsum(hazard).take(self.steps.step) * relative
+        return _Fit(beta, relative, at_risk, hazard, cumulative, likelihood, top - bottom)
+
+    def derivatives(self, fit: _Fit) -> tuple[Floats, Floats, Floats]:
+        """The score, the information, and the covariate means of each risk set."""
+        relative = self._counted(fit.relative)
+        means = np.empty((len(self.design), len(fit.hazard)))
+        for mean, covariate in zip(means, self.design, strict=True):
+            mean[:] = ratio(from_end(self.steps.totals(covariate * relative)), fit.at_risk, 0)
+        scaled = self.design * np.sqrt(self._counted(fit.cumulative))
+        information = scaled @ scaled.T - (means * self.n_censored) @ means.T
+        return self.censored_sum - means @ self.n_censored, information, means
+
+    def maximise(self, start: Floats) -> _Fit | None:
+        """Newton's method, run until the weights settle even if a coefficient diverges."""
+        fit, size = self.at(start), max(self.n_censored.sum(), 1)
+        for _ in range(300):
+            score, information, _ = self.derivatives(fit)
+            values, vectors = np.linalg.eigh(information)
+            step = vectors @ (score @ vectors / np.maximum(values, 1e-14 * size))
+            gain = score @ step
+            step /= max(np.ptp(step @ self.design) / _LONGEST_STEP, 1)
+            slack = 1e-11 * (abs(fit.likelihood) + size * (1 + fit.spread))
+            while (better := self.at(fit.beta + step)).likelihood < fit.likelihood - slack:
+                step /= 2
+            fit = better
+            if gain < 1e-14 * size:
+                return fit
+            if fit.spread > _WIDEST_SPREAD:
+                break
+        self.last_beta = fit.beta
+        return None
+
+
+class Cox(CensoringModel):
+    """covariates has one row per term. Read `settled` before the weights."""
+
+    def __init__(self, steps: Steps, covariates: Floats, balance: float) -> None:
+        self._steps, self._balance = steps, balance
+        # Those who leave before the first censoring are in no risk set, and weigh 1 whatever the fit.
+        exposed = steps.step > 0
+        design = covariates - covariates[:, [int(np.argmax(exposed))]]
+        design *= exposed
+        design -= design.sum(axis=1, keepdims=True) / exposed.sum() * exposed
+        products = design @ design.T / exposed.sum()
+        scale = np.sqrt(np.diag(products))
+        self.constant = scale == 0
+        scale[self.constant] = np.inf
+
+        # Rotate to uncorrelated terms. Directions without variance do not affect the weights.
+        values, vectors = np.linalg.eigh(products / np.outer(scale, scale))
+        kept = values > 1e-11
+        self.collinear = (np.abs(vectors[:, ~kept]) > 1e-4).any(axis=1) & ~self.constant
+        loadings = vectors[:, kept] / np.sqrt(values[kept])
+        self._design = (loadings / scale[:, None]).T @ design
+
+        likelihood = _Likelihood(steps, self._design, None)
+        fit = likelihood.maximise(np.zeros(kept.sum()))
+        self.settled = fit is not None
+        if fit is None:
+            self.diverging = _leading(loadings @ likelihood.last_beta[:, None])
+            return
+        self._fit = fit
+        _, information, self._means = likelihood.derivatives(fit)
+        values, vectors = np.linalg.eigh(information)
+        finite = values > _VANISHED * likelihood.n_censored.sum()
+        self.diverging = _leading(loadings @ vectors[:, ~finite])
+        self._inverse = vectors[:, finite] / values[finite] @ vectors[:, finite].T
+        self.weights = self._weights(fit)
+
+    def _weights(self, fit: _Fit) -> Floats:
+        # The bound keeps exp() finite. A weight of that size fails the balance test in any case.
+        return np.exp(np.minimum(fit.cumulative, 300)) * ~self._steps.censored
+
+    def is_balanced(self, mean_weight: float) -> bool:
+        return abs(mean_weight - 1) <= self._balance
+
+    def expected_censorings(self) -> tuple[Floats, Floats]:
+        """Each subject's relative and cumulative hazard of censoring."""
+        return self._fit.relative, self._fit.cumulative
+
+    def influence(self, residuals: Floats) -> Floats:
+        steps, fit, design = self._steps, self._fit, self._design
+        # How the sum moves with each step's hazard, and with the coefficients.
+        pull = from_end(steps.totals(residuals * fit.relative))
+        shift = self._inverse @ (design @ (residuals * fit.cumulative) - self._means @ (pull * fit.hazard))
+        own = shift @ design
+        by_step = ratio(pull, fit.at_risk, 0) - shift @ self._means
+        observed = steps.censored * (own + by_step.take(steps.step))
+        expected = own * fit.cumulative + fit.relative * np.cumsum(by_step * fit.hazard).take(steps.step)
+        return residuals + observed - expected
+
+    def resampled(self, counts: Counts) -> tuple[Floats, Ints]:
+        table = np.full(counts.shape, np.nan)
+        # A coefficient that diverges here may not in a replicate, so it is no place to start.
+        start = self._fit.beta * (not self.diverging.any())
+        for replicate in range(counts.shape[1]):
+            drawn = counts[:, replicate].astype(float)
+            if (fit := _Likelihood(self._steps, self._design, drawn).maximise(start)) is not None:
+                weights = self._weights(fit)
+                if self.is_balanced(dot(weights, drawn) / max(drawn.sum(), 1)):
+                    table[:, replicate] = weights
+        return table, np.arange(len(counts))
+
+
+def _leading(directions: Floats) -> np.ndarray:
+    """Which terms carry each direction (column)."""
+    sizes = np.abs(directions)
+    return (sizes > 0.1 * sizes.max(axis=0, initial=0)).any(axis=1)

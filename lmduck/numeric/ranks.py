@@ -1,0 +1,68 @@
+"""Everything that follows from sorting by risk. The AUC is the twin of sql/42_auc.sql."""
+
+import numpy as np
+
+from lmduck.numeric.arrays import Flags, Floats, Ints, dot, from_end, ratio
+
+
+class Ranking:
+    """One model's risks, sorted once."""
+
+    def __init__(self, risk: Floats, is_target: Flags) -> None:
+        self.order = np.argsort(risk)
+        self.risk = risk.take(self.order)
+        self.is_target = is_target.take(self.order)
+        self._cases = np.flatnonzero(self.is_target)
+        # Where each case's run of tied risks begins and ends.
+        ties = self.risk[1:] == self.risk[:-1]
+        if ties.any():
+            self._tie_start = np.searchsorted(self.risk, self.risk.take(self._cases), "left")
+            self._tie_end = np.searchsorted(self.risk, self.risk.take(self._cases), "right")
+        else:
+            self._tie_start, self._tie_end = self._cases, self._cases + 1
+
+    def auc(self, weights: Floats) -> tuple[float, Floats]:
+        """The AUC and each subject's residual. Weigh those who are neither case nor control by 0."""
+        controls = weights.take(self.order)
+        cases = controls.take(self._cases)
+        controls[self._cases] = 0
+        below = np.zeros(len(controls) + 1)
+        np.cumsum(controls, out=below[1:])
+        above = np.append(from_end(cases), 0)
+        if not (below[-1] and above[0]):
+            return np.nan, np.zeros(len(weights))
+
+        # Shares of the other class that each subject is rightly ordered against, ties counting half.
+        case_share = (below.take(self._tie_start) + below.take(self._tie_end)) / (2 * below[-1])
+        auc = dot(cases, case_share) / above[0] if case_share.min() < 1 else 1.0
+        half_share = (above / above[0] - auc) / (2 * below[-1])
+        shares = np.repeat(half_share, np.diff(self._tie_start, prepend=0, append=len(controls)))
+        shares += np.repeat(half_share, np.diff(self._tie_end, prepend=0, append=len(controls)))
+        controls *= shares
+        controls[self._cases] = cases * (case_share - auc) / above[0]
+        shares[self.order] = controls
+        return auc, shares
+
+    def confusion(self, weights: Floats, thresholds: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """Weighted hits, false alarms, misses and all-clears at many thresholds, in one pass."""
+        ordered = weights.take(self.order)
+        first = np.searchsorted(self.risk, thresholds, "left")
+        cases = np.append(from_end(ordered * self.is_target), 0)
+        controls = np.append(from_end(ordered * ~self.is_target), 0)
+        return cases[first], controls[first], cases[0] - cases[first], controls[0] - controls[first]
+
+    def corners(self, weights: Floats, most: int) -> Floats:
+        """At most `most` thresholds, spread evenly along the ROC curve. All distinct risks if that is fewer."""
+        firsts: Ints = np.flatnonzero(np.append(True, self.risk[1:] != self.risk[:-1]))
+        if len(firsts) > most:
+            hits, false_alarms, _, _ = self.confusion(weights, self.risk[firsts])
+            travelled = 2 - ratio(hits, hits[0], 1) - ratio(false_alarms, false_alarms[0], 1)
+            after = np.searchsorted(travelled, np.linspace(0, 2, most // 2))
+            # Both ends of each step, so that a heavy tie keeps its shape.
+            firsts = firsts[np.unique(np.clip(np.append(after - 1, after), 0, len(firsts) - 1))]
+        return self.risk[firsts]
+
+    def average_precision(self, weights: Floats) -> float:
+        ordered = weights.take(self.order)
+        precision = ratio(from_end(ordered * self.is_target)[self._tie_start], from_end(ordered)[self._tie_start], 0)
+        return float(ratio(dot(ordered[self._cases], precision), ordered[self._cases].sum()))

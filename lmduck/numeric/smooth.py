@@ -1,0 +1,71 @@
+"""The smooth calibration curve: logistic regression on a restricted cubic spline of logit risk."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmduck.numeric.arrays import Flags, Floats
+from lmduck.numeric.logistic import Regression, expit, logit
+
+_FOUR_KNOTS = (0.05, 0.35, 0.65, 0.95)
+_THREE_KNOTS = (0.1, 0.5, 0.9)
+_FEW_EVENTS = 100
+_TOO_FEW_EVENTS = 5
+
+
+def _basis(risk: Floats, knots: Floats) -> Floats:
+    x = logit(risk)
+
+    def beyond(knot: float) -> Floats:
+        excess = np.maximum(x - knot, 0)
+        return excess * excess * excess
+
+    rows = [np.ones(len(x)), x]
+    if len(knots) > 2:
+        last, before = knots[-1], knots[-2]
+        tail, near_tail = beyond(last), beyond(before)
+        for knot in knots[:-2]:
+            linear_tails = (tail * (before - knot) - near_tail * (last - knot)) / (last - before)
+            rows.append((beyond(knot) + linear_tails) / (last - knots[0]) ** 2)
+    return np.stack(rows)
+
+
+@dataclass(frozen=True)
+class SmoothCurve:
+    knots: Floats
+    beta: Floats
+    usable: Flags  # Risks of exactly 0 or 1 are left out.
+    distance: Floats  # From each usable risk to the curve.
+    regression: Regression
+
+    def errors(self) -> dict[str, float]:
+        median, high = np.quantile(self.distance, [0.5, 0.9])
+        return {"ici": float(self.distance.mean()), "e50": median, "e90": high}
+
+    def residuals(self, weights: Floats) -> Floats:
+        residuals = np.zeros((len(self.beta), len(weights)))
+        residuals[:, self.usable] = self.regression.residuals(weights[self.usable], self.beta)
+        return residuals
+
+    def at(self, risk: Floats, covariance: Floats, z: float) -> tuple[Floats, Floats, Floats]:
+        """The curve, and its pointwise band."""
+        basis = _basis(risk, self.knots)
+        linear = self.beta @ basis
+        margin = z * np.sqrt(np.maximum(np.einsum("pn,pq,qn->n", basis, covariance, basis), 0))
+        return expit(linear), expit(linear - margin), expit(linear + margin)
+
+
+def fit_curve(risk: Floats, is_target: Flags, weights: Floats) -> SmoothCurve | None:
+    usable = (risk > 0) & (risk < 1)
+    risk, is_target, weights = risk[usable], is_target[usable], weights[usable]
+    n_events = min(is_target.sum(), (weights[~is_target] > 0).sum())
+    if n_events < _TOO_FEW_EVENTS or risk.min() == risk.max():
+        return None
+    # Tied knots merge, down to a straight line.
+    knots = np.unique(np.quantile(logit(risk), _FOUR_KNOTS if n_events >= _FEW_EVENTS else _THREE_KNOTS))
+    basis = _basis(risk, knots)
+    regression = Regression(basis, is_target)
+    beta = regression.fit(weights[None], np.eye(len(basis))[1])[0]
+    if np.isnan(beta).any():
+        return None
+    return SmoothCurve(knots, beta, usable, np.abs(expit(beta @ basis) - risk), regression)

@@ -1,0 +1,72 @@
+"""Follow-up as steps of the censoring curve: the one sort that every censoring model needs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from lmduck.numeric.arrays import Flags, Floats, Ints, from_end
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Each stratum has an opening step, then one step for each of its censoring times.
+
+    A subject's step is the last censoring for which they were at risk. Outcomes known at a
+    censoring time come first, so those subjects stay on the step before.
+    """
+
+    step: Ints
+    censored: Flags
+    times: Floats  # Of each step; 0 for an opening step.
+    bounds: Ints  # Stratum k owns the steps from bounds[k] to before bounds[k + 1].
+
+    @cached_property
+    def slot(self) -> Ints:
+        """Subjects in one slot have the same step and are all censored, or all known."""
+        return 2 * self.step + self.censored
+
+    @cached_property
+    def slot_sizes(self) -> Floats:
+        return np.bincount(self.slot, minlength=2 * len(self.times)).astype(float)
+
+    def totals(self, values: Floats) -> Floats:
+        return np.bincount(self.step, values, len(self.times)).astype(float, copy=False)
+
+    def at_risk(self, totals: Floats) -> Floats:
+        """Sums over each step's risk set, from sums over the subjects on each step."""
+        return np.concatenate([from_end(totals[first:end]) for first, end in pairwise(self.bounds)])
+
+    def running(self, values: Floats, combine: np.ufunc = np.add) -> Floats:
+        return np.concatenate([combine.accumulate(values[first:end]) for first, end in pairwise(self.bounds)])
+
+
+def find_steps(
+    elapsed: Floats, censored: Flags, horizon: float, tolerance: float, stratum: Ints | None = None
+) -> Steps:
+    # Only those who leave before the horizon need sorting.
+    early = np.flatnonzero(elapsed < horizon)
+    early = early.take(np.argsort(elapsed.take(early)))
+    n_strata = 1 if stratum is None else int(stratum.max()) + 1
+    if stratum is not None:
+        early = early.take(np.argsort(stratum.take(early).astype(np.uint16), kind="stable"))
+    times = elapsed.take(early)
+    is_censored = censored.take(early)
+
+    opens_instant = np.ones(len(early), bool)
+    np.greater(times[1:] - times[:-1], tolerance, out=opens_instant[1:])
+    if stratum is not None:
+        opens_instant[1:] |= np.diff(stratum.take(early)) != 0
+    firsts = np.flatnonzero(opens_instant)
+    sizes = np.diff(firsts, append=len(early))
+    is_step = np.logical_or.reduceat(is_censored, firsts) if len(early) else np.zeros(0, bool)
+    instant_stratum = np.zeros(len(firsts), int) if stratum is None else stratum.take(early.take(firsts))
+    step_after = np.cumsum(is_step) + instant_stratum
+
+    bounds = np.append(0, np.cumsum(np.bincount(instant_stratum[is_step], minlength=n_strata) + 1))
+    step = np.full(len(elapsed), bounds[1] - 1) if stratum is None else (bounds[1:] - 1).take(stratum)
+    step[early] = np.repeat(step_after - is_step, sizes) + is_censored
+    step_times = np.zeros(bounds[-1])
+    step_times[step_after[is_step]] = times.take(firsts[is_step])
+    return Steps(step, censored, step_times, bounds)

@@ -1,0 +1,312 @@
+"""The protocol: what to validate, read from TOML and keywords. Keys are described in docs/protocol.md."""
+
+import os
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    model_validator,
+)
+
+from lmduck import limits
+from lmduck.catalogue import COUNTS, METRICS
+from lmduck.findings import InputError, suggest
+
+INPUTS = ("followup", "stays", "subjects", "events", "predictions", "scores", "measurements")
+
+
+def _as_list(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, list | tuple | set | range) else [value]
+
+
+def _as_code(value: Any) -> Any:
+    """Codes match across file types: 1, "1", 1.0 and true are one code."""
+    if isinstance(value, bool):
+        return str(int(value))
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", str(value).strip()) if not isinstance(value, list | dict) else value
+
+
+Code = Annotated[str, BeforeValidator(_as_code)]
+Listed = BeforeValidator(_as_list)
+Distinct = AfterValidator(lambda values: list(dict.fromkeys(values)))
+Ordered = AfterValidator(lambda values: sorted(set(values)))
+Codes = Annotated[list[Code], Listed, Distinct]
+SomeCodes = Annotated[Codes, Field(min_length=1)]
+Names = Annotated[list[str], Listed, Distinct]
+Numbers = Annotated[list[FiniteFloat], Listed, Ordered]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Age = Annotated[float, Field(ge=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key `{key}`. {suggest(str(key), cls.model_fields)}")
+        return given
+
+
+class Input(Section):
+    source: Any = None
+    query: str | None = None
+    columns: dict[str, str] = {}
+    where: str | None = None
+    encoding: str | None = None
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+    sheet: str | None = None
+    folder: Path = Path()
+
+    @model_validator(mode="after")
+    def _needs_one_source(self) -> Self:
+        if (self.source is None) == (self.query is None):
+            raise ValueError("give either `source` or `query`")
+        return self
+
+
+class Subjects(Input):
+    exits: dict[Code, str] = {}
+
+
+class Predictions(Input):
+    points: bool | Codes = False
+
+
+class Scores(Predictions):
+    max_age: Age
+
+
+class Measurements(Input):
+    max_age: Age | None = None
+    required: Names = []
+
+
+class Target(Section):
+    event: SomeCodes | None = None
+    censored: Code | None = None
+    from_state: Code | None = None
+    to_state: SomeCodes | None = None
+    kind: Literal["direct", "reach", "occupy"] = "direct"
+    absorbing: Codes | None = None
+    sojourn: tuple[Age, Age] | None = None
+    clock: Literal["origin", "state"] = "origin"
+    eligible: str | None = None
+
+    @model_validator(mode="after")
+    def _orders_sojourn(self) -> Self:
+        if self.sojourn and self.sojourn[0] > self.sojourn[1]:
+            raise ValueError("`sojourn` is [min, max]")
+        return self
+
+
+class Censoring(Section):
+    model: Literal["km", "cox", "supplied"] = "km"
+    strata: Names = []
+    covariates: Names = []
+    balance: Positive = 0.1
+    column: str | None = None
+    truncate: Annotated[float, Field(ge=1, allow_inf_nan=False)] | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_model(self) -> Self:
+        for key, model in (("strata", "km"), ("covariates", "cox"), ("column", "supplied")):
+            if getattr(self, key) and self.model != model:
+                raise ValueError(f'`{key}` goes with model = "{model}"')
+            if not getattr(self, key) and self.model == model != "km":
+                raise ValueError(f'model = "{model}" needs `{key}`')
+        return self
+
+
+class Uncertainty(Section):
+    method: Literal["influence", "bootstrap", "none"] = "influence"
+    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    replicates: Annotated[int, Field(ge=1, le=limits.REPLICATES)] = 1000
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
+    cluster: str | None = None
+    strata: Names = []
+    across_landmarks: bool = False
+    refit: Callable[..., Any] | None = None
+
+    @model_validator(mode="after")
+    def _refits_by_bootstrap(self) -> Self:
+        if self.refit and self.method != "bootstrap":
+            raise ValueError('`refit` needs method = "bootstrap"')
+        return self
+
+
+class Calibration(Section):
+    groups: Annotated[int, Field(ge=1, le=100)] | None = None
+    cuts: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], Listed, Ordered, Field(max_length=100)] = []
+
+    @model_validator(mode="after")
+    def _groups_one_way(self) -> Self:
+        if self.groups and self.cuts:
+            raise ValueError("give either `groups` or `cuts`")
+        return self
+
+
+class Criterion(Section):
+    metric: str
+    min: FiniteFloat | None = None
+    max: FiniteFloat | None = None
+    threshold: FiniteFloat | None = None
+    model: Code | None = None
+    landmark: FiniteFloat | None = None
+    horizon: FiniteFloat | None = None
+
+    @model_validator(mode="after")
+    def _has_a_bound(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give `min`, `max` or both")
+        return self
+
+
+class Report(Section):
+    title: str = "Landmark validation"
+    min_cell: Annotated[int, Field(ge=1)] = 11
+
+
+class Protocol(Section):
+    followup: Input | None = None
+    stays: Input | None = None
+    subjects: Subjects | None = None
+    events: Input | None = None
+    predictions: Predictions | None = None
+    scores: Scores | None = None
+    measurements: Measurements | None = None
+
+    landmarks: Annotated[Numbers, Field(min_length=1)] | None = None
+    horizons: Annotated[list[Positive], Listed, Ordered, Field(min_length=1)] | None = None
+    time_unit: Literal["minutes", "hours", "days", "weeks", "months", "years"] | None = None
+    dates: Literal["start_of_day", "end_of_day"] | None = None
+    ties: Codes = []
+    target: Target = Field(default_factory=Target)
+    censoring: Censoring = Field(default_factory=Censoring)
+    uncertainty: Uncertainty = Field(default_factory=Uncertainty)
+    metrics: Names | None = None
+    thresholds: Annotated[Numbers, Field(max_length=limits.THRESHOLDS)] = []
+    reference: Code | None = None
+    by: Names = []
+    bands: dict[str, Literal["year", "quarter", "month"] | Numbers | Annotated[list[date], Ordered]] = {}
+    calibration: Calibration = Field(default_factory=Calibration)
+    subgroup_curves: bool = True
+    criteria: list[Criterion] = []
+    report: Report | None = Field(default_factory=Report)
+
+    database: Path | None = None
+    connection: Any = None
+    memory_limit: Annotated[ByteSize, Field(ge=64_000_000)] | None = None
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    temp_directory: Path | None = None
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        return {name: getattr(self, name) for name in INPUTS if getattr(self, name)}
+
+    @property
+    def workers(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.threads or cores or 1
+
+    @property
+    def metric_names(self) -> list[str]:
+        if self.metrics is None:
+            wanted = {name for name, metric in METRICS.items() if not metric.on_request}
+        else:
+            wanted = set(self.metrics)
+        wanted |= {criterion.metric for criterion in self.criteria}
+        return [name for name in METRICS if name in wanted]
+
+    @model_validator(mode="after")
+    def _has_one_history(self) -> Self:
+        built = bool(self.events or (self.subjects and self.subjects.exits))
+        if bool(self.followup) + bool(self.stays) + built != 1 or (self.events and not self.subjects):
+            raise ValueError("give one history: `followup`, `stays`, or `subjects` with `exits` or `events`")
+        if self.followup and (self.target.from_state or self.target.to_state or self.target.absorbing):
+            raise ValueError("with `followup`, name the target by `event`, not by states")
+        if not self.followup and self.target.event:
+            raise ValueError("`event` goes with `followup`; name the target by `from_state` and `to_state`")
+        if self.predictions and self.scores:
+            raise ValueError("give `predictions` or `scores`, not both")
+        if self.database and self.connection is not None:
+            raise ValueError("give `database` or `connection`, not both")
+        return self
+
+    @model_validator(mode="after")
+    def _asks_for_known_things(self) -> Self:
+        for name in [*(self.metrics or []), *(criterion.metric for criterion in self.criteria)]:
+            if name not in METRICS and name not in COUNTS:
+                raise ValueError(f"unknown metric `{name}`. {suggest(name, METRICS)}")
+            if name in METRICS and METRICS[name].family == "threshold" and not self.thresholds:
+                raise ValueError(f"the metric `{name}` needs `thresholds`")
+        for name, cuts in self.bands.items():
+            if name not in self.by or not cuts:
+                raise ValueError(f"`bands.{name}` needs at least one cut, and `{name}` in `by`")
+        if "all" in self.by:
+            raise ValueError("`all` names the whole cohort; map that column to another name to use it in `by`")
+        risks = self.predictions or self.scores
+        if not (risks and risks.points) and not all(0 <= threshold <= 1 for threshold in self.thresholds):
+            raise ValueError("`thresholds` must lie in [0, 1]; divide percentages by 100")
+        return self
+
+
+def load(protocol: str | os.PathLike[str] | Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> Protocol:
+    """Read a protocol and lay keywords over it. Tables merge key by key."""
+    if protocol is None or isinstance(protocol, Mapping):
+        settings = _anchored(protocol or {}, Path.cwd())
+    else:
+        try:
+            text = Path(protocol).read_text(encoding="utf-8-sig")
+            settings = _anchored(tomllib.loads(text), Path(protocol).absolute().parent)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read the protocol {os.fspath(protocol)}: {error}") from None
+
+    for key, value in _anchored(keywords, Path.cwd()).items():
+        old = settings.get(key)
+        names_new_model = key == "censoring" and isinstance(value, Mapping) and "model" in value
+        if isinstance(old, Mapping) and isinstance(keywords[key], Mapping) and not names_new_model:
+            replaced = {"source", "query"} if key in INPUTS and "folder" in value else set()
+            value = {name: kept for name, kept in old.items() if name not in replaced} | dict(value)
+        settings[key] = value
+
+    settings = {key: value for key, value in settings.items() if value is not None}
+    if isinstance(settings.get("report"), bool):
+        settings["report"] = {} if settings["report"] else None
+    try:
+        return Protocol.model_validate(settings)
+    except ValidationError as error:
+        # Pydantic's own text repeats the input, which may be patient data or a password.
+        problems = (
+            f"{'.'.join(map(str, ('protocol', *problem['loc'][:3])))}: {problem['msg'].removeprefix('Value error, ')}"
+            for problem in error.errors()
+        )
+        raise InputError("\n".join(dict.fromkeys(problems))) from None
+
+
+def _anchored(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Put inputs in their long form, and tie relative paths to the folder in which they were written."""
+    anchored = dict(settings)
+    for key, value in settings.items():
+        if key in INPUTS and value is not None:
+            given = dict(value) if isinstance(value, Mapping) else {"source": value}
+            anchored[key] = {"folder": folder} | given if given.keys() & {"source", "query"} else given
+        elif key in ("database", "temp_directory") and isinstance(value, str | os.PathLike):
+            anchored[key] = folder / Path(value).expanduser()
+    return anchored

@@ -1,0 +1,151 @@
+"""What a validation returns."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from lmduck.analysis import tables
+from lmduck.analysis.rows import subject_rows
+from lmduck.analysis.run import Run, details_of, open_study, require_same_inputs, tally
+from lmduck.analysis.series import Output
+from lmduck.findings import Finding
+from lmduck.inputs.fingerprints import Fingerprints
+from lmduck.output import criteria, files, provenance, text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def checks_table(findings: list[Finding]) -> pa.Table:
+    return tables.from_rows("checks", [vars(finding) | {"message": finding.message} for finding in findings])
+
+
+class Result:
+    """Arrow tables, described in docs/results.md, and ways to show and save them.
+
+    `calibration`, `curves` and `sensitivity` are computed when first used.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.protocol = run.protocol
+        self.findings = run.output.findings
+        self.absorbing = run.absorbing
+        self.metrics = self._joined("metrics")
+        self.contrasts = self._joined("contrasts")
+        self.landmark_differences = self._joined("landmark_differences")
+        self.subgroup_differences = self._joined("subgroup_differences")
+        self.bands = self._joined("bands")
+        self.flow = self._joined("flow")
+        self.diagnostics = self._joined("diagnostics")
+        self.checks = checks_table(self.findings)
+
+    def _joined(self, name: str, output: Output | None = None) -> pa.Table:
+        return tables.joined(name, (output or self._run.output).tables.get(name, []))
+
+    @cached_property
+    def _details(self) -> Output:
+        return self._run.output if "sensitivity" in self._run.output.tables else details_of(self._run)
+
+    @cached_property
+    def calibration(self) -> pa.Table:
+        """Observed against predicted risk, by risk group."""
+        return self._joined("calibration", self._details)
+
+    @cached_property
+    def curves(self) -> pa.Table:
+        """Points of the smooth calibration, ROC, precision-recall and decision curves."""
+        return self._joined("curves", self._details)
+
+    @cached_property
+    def sensitivity(self) -> pa.Table:
+        """Complete-case and pooled Kaplan-Meier estimates beside the chosen ones."""
+        return self._joined("sensitivity", self._details)
+
+    @cached_property
+    def criteria(self) -> pa.Table:
+        """The verdict on each prespecified criterion."""
+        return criteria.judge(self.protocol.criteria, self.metrics)
+
+    @property
+    def replicates(self) -> pa.Table:
+        """Every bootstrap replicate of every estimate."""
+        parts = []
+        for keys, values in self._run.output.replicates:
+            row, replicate = np.divmod(np.arange(values.size), values.shape[1])
+            columns = {name: keys[name].take(row) for name in keys.column_names}
+            columns |= {"replicate": replicate, "estimate": values.ravel()}
+            parts.append(tables.from_blocks("replicates", [], row[:0], columns))
+        return tables.joined("replicates", parts)
+
+    @property
+    def intervals_cover(self) -> str | None:
+        """'validation' for a fixed model, 'development and validation' with `refit`, None without intervals."""
+        stated = self.protocol.uncertainty
+        return None if stated.method == "none" else "development and validation" if stated.refit else "validation"
+
+    @cached_property
+    def provenance(self) -> dict[str, Any]:
+        return provenance.describe(self._run, self.intervals_cover)
+
+    def rows(self) -> pa.Table:
+        """Each subject's status, risk, score age, outcome and weight. Patient-level data; reads the inputs again."""
+        output = Output()
+        with open_study(self.protocol, [], for_rows=True) as study:
+            tally(study, output)
+            require_same_inputs(self._run, Fingerprints(study.context.inputs, self.protocol.database), output)
+            return pa.concat_tables([part for cohort in study.cohorts for part in subject_rows(cohort)])
+
+    def write(self, folder: str | os.PathLike[str], *, rows: bool = False, replicates: bool = False) -> None:
+        """Save the tables as CSV files, with provenance.json and report.html. Earlier results stay whole on failure."""
+        names = [name for name in (*tables.SCHEMAS, "criteria") if name != "replicates" or replicates]
+        saved = {name: getattr(self, name) for name in names} | ({"rows": self.rows()} if rows else {})
+        report = self.report() if self.protocol.report else None
+        files.write(Path(folder), saved, self.provenance, report, self._run.fingerprints.paths)
+
+    def report(self) -> str:
+        """The report, as one self-contained HTML page."""
+        from lmduck.output.report import render
+
+        return render(self)
+
+    def _plot(self, name: str, **options: Any) -> "Figure":
+        from lmduck.output.plots import draw
+
+        return draw(self, name, **options)
+
+    def plot_calibration(self, **where: Any) -> "Figure":
+        """Each plot takes `target`, `horizon`, `landmark`, `group` and `level` to choose its cells."""
+        return self._plot("calibration", **where)
+
+    def plot_metric(self, metric: str = "auc", **where: Any) -> "Figure":
+        """A metric over landmarks, with its simultaneous band if there is one."""
+        return self._plot("metric", metric=metric, **where)
+
+    def plot_roc(self, **where: Any) -> "Figure":
+        return self._plot("roc", **where)
+
+    def plot_precision_recall(self, **where: Any) -> "Figure":
+        return self._plot("precision_recall", **where)
+
+    def plot_decision_curve(self, **where: Any) -> "Figure":
+        return self._plot("decision_curve", **where)
+
+    def plot_subgroups(self, metric: str = "auc", **where: Any) -> "Figure":
+        return self._plot("subgroups", metric=metric, **where)
+
+    def plot_flow(self, **where: Any) -> "Figure":
+        return self._plot("flow", **where)
+
+    def plot_censoring(self, **where: Any) -> "Figure":
+        return self._plot("censoring", **where)
+
+    def __repr__(self) -> str:
+        return text.as_text(text.summary(self))
+
+    def _repr_html_(self) -> str:
+        return text.as_html(text.summary(self))

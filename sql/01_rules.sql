@@ -1,0 +1,111 @@
+-- The rules that inputs must keep. Every lm_check_* macro returns one row per broken rule:
+-- (input, column_name, rule, n, example). No rows means that the input is sound.
+
+-- What each rule means, and what to do about it.
+create or replace temp macro lm_rules() as table
+select * from (values
+    ('empty', 'error', 'is missing (null) or not finite',
+        'Fill it in, or leave those rows out on purpose with `where`.'),
+    ('risk_range', 'error', 'must lie in [0, 1] and not be NaN',
+        'Divide percentages by 100, turn logits into risks, leave a missing risk empty, or declare a point score with `points`.'),
+    ('horizon_range', 'error', 'must be greater than 0',
+        'Give the length of the window after the landmark.'),
+    ('backwards', 'error', 'ends before it starts',
+        'Correct the times, or leave those subjects out on purpose with `where`.'),
+    ('entered_late', 'error', 'is after the start of its stay',
+        '`entered` is when the state began, at or before `start`.'),
+    ('entered_conflict', 'error', 'is before the subject left another state',
+        '`entered` is when the current state began.'),
+    ('overlap', 'error', 'has stays that overlap, or duplicate stays',
+        'A subject is in one state at a time.'),
+    ('contradiction', 'error', 'is contradicted by the state of the next stay',
+        'A stay that follows at once must be in the state moved to.'),
+    ('unordered', 'error', 'does not put simultaneous transitions in a unique order',
+        'Chain up to six zero-length stays, in different states, through `to_state`.'),
+    ('after_absorbing', 'error', 'is an absorbing state, yet the history goes on',
+        'Correct the history, or list the states that are really final in `absorbing`.'),
+    ('duplicate_subject', 'error', 'has duplicate subjects',
+        'Keep one row per subject, give each encounter its own id, or use `stays`.'),
+    ('duplicate_prediction', 'error', 'has duplicate predictions for one subject, model, landmark and horizon',
+        'Keep one, or tell them apart with a `model` column.'),
+    ('conflict', 'error', 'has conflicting values at one instant',
+        'Keep one value for each subject and time, with `where` or `query`.'),
+    ('repeat', 'note', 'repeats an identical row',
+        'A repeat changes nothing.'),
+    ('future', 'error', 'is after the landmark, so the prediction used information from the future',
+        'Predict from what was available at the landmark.'),
+    ('other_clock', 'error', 'disagrees with the history, so the model used another clock',
+        'Count the sojourn, unrounded, from the latest entry into the state.'),
+    ('no_match', 'error', 'matches no subject in the history',
+        'Check that both inputs use the same kind of id, with the same leading zeros.'),
+    ('never_occurs', 'error', 'names a code or state that never occurs',
+        'Check its spelling and letter case.'),
+    ('bad_option', 'error', 'is not a known choice', 'Give one of these.'),
+    ('several_events', 'error', 'holds several event codes, so the target is ambiguous',
+        'State the target `event`, and `censored` if it is not 0.'),
+    ('no_censored_code', 'error', 'never holds 0, the code for censored, so the status coding is ambiguous',
+        'State `censored` in the target, even if nobody was censored.'),
+    ('reads_as_censored', 'error', 'holds an ambiguous code that may mean censored, and would count as an event',
+        'State it as `censored` in the target, or rename it. In `stays`, an empty `to_state` means censored.'),
+    ('two_spellings', 'error', 'holds one name in several letter cases',
+        'Spell each name one way.'),
+    ('dead_end', 'error', 'holds a state in which time is spent and which nobody leaves',
+        'List the final states in `absorbing`, so that it is clear whether this is one.'),
+    ('starts_absorbed', 'error', 'is absorbing, so nobody can be at risk in it',
+        'Choose a state in which subjects spend time.'),
+    ('no_move', 'error', 'is also the from_state, and a first exit cannot lead there',
+        'For the chance of being in that state at the horizon, use kind `occupy`.'),
+    ('not_absorbing', 'warning', 'holds a state that ends histories but is not listed in `absorbing`',
+        'Entering it counts as censoring. List it if it is final.'),
+    ('no_end', 'error', 'has neither an exit nor an `end`',
+        'Give the end of observation in an `end` column.'),
+    ('simultaneous', 'error', 'has simultaneous events or exits in an unknown order',
+        'Order their states with `ties`, first to last.'),
+    ('after_end', 'note', 'lies after an exit or the end of observation',
+        'It is ignored.'),
+    ('unknown_subject', 'warning', 'is not in the history',
+        'Those rows are not used. If they should be, compare the ids of the two inputs.'),
+    ('empty_value', 'note', 'is empty',
+        'It counts as missing.'),
+    ('supplied_range', 'error', 'must lie in (0, 1] for every known outcome',
+        'Supply the chance of remaining uncensored, not its inverse.')
+) as rules (rule, severity, problem, remedy);
+
+-- Tally rows marked with a fault, written 'rule:column', and an example.
+create or replace temp macro lm_faults(marked_table, input_name) as table
+select
+    input_name as input,
+    split_part(marked.fault, ':', 2) as column_name,
+    split_part(marked.fault, ':', 1) as rule,
+    count(*) as n,
+    min(marked.example) as example
+from query_table(marked_table) as marked
+where marked.fault is not null
+group by marked.fault;
+
+-- Names that differ only in letter case would silently split one state or model in two.
+-- Reads: names (name), one row each.
+create or replace temp macro lm_check_spelling(names_table, input_name, column_label) as table
+with lm_respelt as (
+    select
+        'two_spellings:' || column_label as fault,
+        min(names.name) || ' and ' || max(names.name) as example
+    from query_table(names_table) as names
+    group by lower(names.name)
+    having min(names.name) <> max(names.name)
+)
+
+select * from lm_faults('lm_respelt', input_name);
+
+-- Rows of any input whose subject is not among the subjects.
+create or replace temp macro lm_check_known(rows_table, subjects_table, input_name) as table
+with lm_strangers as (
+    select 'unknown_subject:subject_id' as fault, 'subject ' || lm_show(given.subject_id) as example
+    from query_table(rows_table) as given
+    where not exists (
+        select 1 from query_table(subjects_table) as subjects
+        where subjects.subject_id = given.subject_id
+    )
+)
+
+select * from lm_faults('lm_strangers', input_name);

@@ -1,0 +1,84 @@
+-- Checks on `followup` (subject_id, entry, time, event), with event as text.
+
+create or replace temp macro lm_check_followup(followup_table) as table
+with lm_marked_followup as (
+    select
+        case
+            when followup.subject_id is null then 'empty:subject_id'
+            when not lm_is_finite(followup.time) then 'empty:time'
+            when not lm_is_finite(followup.entry) then 'empty:entry'
+            when followup.event is null then 'empty:event'
+            when followup.time < followup.entry and not lm_same_time(followup.time, followup.entry)
+                then 'backwards:time'
+        end as fault,
+        'subject ' || lm_show(followup.subject_id) || ', from ' || lm_show(followup.entry)
+            || ' to time ' || lm_show(followup.time) as example
+    from query_table(followup_table) as followup
+)
+
+select * from lm_faults('lm_marked_followup', 'followup');
+
+-- For any input with one row per subject.
+create or replace temp macro lm_check_unique_subjects(subjects_table, input_name) as table
+with lm_repeated_subjects as (
+    select 'duplicate_subject:subject_id' as fault, 'subject ' || lm_show(subjects.subject_id) as example
+    from query_table(subjects_table) as subjects
+    where subjects.subject_id is not null
+    group by subjects.subject_id
+    having count(*) > 1
+)
+
+select * from lm_faults('lm_repeated_subjects', input_name);
+
+-- One row per event code.
+create or replace temp macro lm_codes(followup_table) as table
+select followup.event as name, count(*) as n
+from query_table(followup_table) as followup
+where followup.event is not null
+group by followup.event;
+
+-- Words that people write for "nothing happened".
+create or replace temp macro lm_reads_as_censored(code) as
+    lower(code) like 'censor%' or lower(code) in ('cens', 'none', 'null', 'nan', 'na');
+
+-- Is the status coding beyond doubt?
+-- events: the target codes, as a list. censored: its code. The flags say whether each was stated.
+create or replace temp macro lm_check_codes(codes_table, events, events_stated, censored, censored_stated) as table
+with lm_code_summary as (
+    select
+        count(*) filter (where codes.name <> censored) as n_event_codes,
+        count(*) filter (where codes.name = censored) as n_censored_codes,
+        left(string_agg(codes.name, ', ' order by codes.name), 200) as span
+    from query_table(codes_table) as codes
+),
+
+lm_marked_codes as (
+    select
+        case
+            when codes.name = censored or list_contains(events, codes.name) then null
+            when lm_reads_as_censored(codes.name) or lower(codes.name) = lower(censored) then 'reads_as_censored'
+            when not censored_stated and summary.n_censored_codes = 0 then 'no_censored_code'
+            when not events_stated and summary.n_event_codes > 1 then 'several_events'
+        end as rule,
+        codes.name,
+        codes.n
+    from query_table(codes_table) as codes
+    cross join lm_code_summary as summary
+),
+
+lm_wanted_codes as (select unnest(events) as name)
+
+select
+    'followup' as input, 'event' as column_name, marked.rule,
+    cast(sum(marked.n) as bigint) as n, min(marked.name) as example
+from lm_marked_codes as marked
+where marked.rule is not null
+group by marked.rule
+union all
+select 'target', 'event', 'never_occurs', 0, wanted.name || '; the codes are ' || lm_show(summary.span)
+from lm_wanted_codes as wanted
+cross join lm_code_summary as summary
+left join query_table(codes_table) as codes on codes.name = wanted.name and codes.name <> censored
+where codes.name is null
+union all
+select * from lm_check_spelling(codes_table, 'followup', 'event');

@@ -1,0 +1,51 @@
+-- The flow table: every subject on exactly one line of each cell.
+
+-- Reads: lm_outcomes, with a text column `level` for the subgroup.
+create or replace temp macro lm_tally(outcomes_table) as table
+select outcomes.cell, outcomes.level, outcomes.status, outcomes.outcome, count(*) as n
+from query_table(outcomes_table) as outcomes
+group by outcomes.cell, outcomes.level, outcomes.status, outcomes.outcome;
+
+-- Reads two tallies: census, of all subjects with predictions set aside, and scored, of those with
+-- a prediction. Taking one from the other counts the unscored without an outer join of the inputs.
+create or replace temp macro lm_flow(census_table, scored_table) as table
+with lm_lines as (
+    select census.cell, census.level, census.status, census.outcome, census.n
+    from query_table(census_table) as census
+    union all
+    select scored.cell, scored.level, scored.status, scored.outcome, scored.n
+    from query_table(scored_table) as scored
+    where scored.status > 11
+    union all
+    select scored.cell, scored.level, 11, scored.outcome, -scored.n
+    from query_table(scored_table) as scored
+    where scored.status > 11
+)
+
+select
+    lines.cell,
+    lines.level,
+    lines.status,
+    lm_status_name(lines.status) as line,
+    cast(sum(lines.n) as bigint) as n,
+    cast(sum(lines.n * cast(lines.outcome = 1 as integer)) as bigint) as n_target,
+    cast(sum(lines.n * cast(lines.outcome = 2 as integer)) as bigint) as n_competing,
+    cast(sum(lines.n * cast(lines.outcome = 3 as integer)) as bigint) as n_event_free,
+    cast(sum(lines.n * cast(lines.outcome = 0 as integer)) as bigint) as n_censored
+from lm_lines as lines
+group by lines.cell, lines.level, lines.status
+having sum(lines.n) > 0;
+
+-- The six counts of each cell. Reads: lm_flow.
+create or replace temp macro lm_counts(flow_table) as table
+select
+    flow.cell,
+    flow.level,
+    coalesce(sum(flow.n) filter (where flow.status >= 10), 0) as n_eligible,
+    coalesce(max(flow.n) filter (where flow.status = 13), 0) as n_evaluable,
+    coalesce(max(flow.n_target) filter (where flow.status = 13), 0) as n_target,
+    coalesce(max(flow.n_competing) filter (where flow.status = 13), 0) as n_competing,
+    coalesce(max(flow.n_event_free) filter (where flow.status = 13), 0) as n_event_free,
+    coalesce(max(flow.n_censored) filter (where flow.status = 13), 0) as n_censored
+from query_table(flow_table) as flow
+group by flow.cell, flow.level;
