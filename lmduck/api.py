@@ -18,7 +18,7 @@ from lmduck.output import text
 from lmduck.protocol import load
 from lmduck.result import Result, checks_table
 
-__all__ = ["Audit", "Result", "check", "explain", "landmark_table", "sql", "validate"]
+__all__ = ["Audit", "Result", "check", "explain", "landmark_table", "sql_script", "validate"]
 
 ProtocolLike = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -105,12 +105,12 @@ def landmark_table(protocol: ProtocolLike = None, /, **keys: Any) -> pa.Table:
     return rows
 
 
-def sql(protocol: ProtocolLike = None, /, *, dialect: str | None = None, **keys: Any) -> str:
+def sql_script(protocol: ProtocolLike = None, /, *, dialect: str | None = None, **keys: Any) -> str:
     """All macros as one script or, given a protocol, its query for 'duckdb', 'postgres' or 'spark'."""
     if protocol is None and not keys:
         if dialect not in (None, "duckdb"):
             raise InputError(f"Macros exist only in DuckDB. Give a protocol to get its query for {dialect}.")
         return macros.script()
-    from lmduck.analysis.handover import standalone_query
+    from lmduck.handover import standalone_query
 
     return standalone_query(load(protocol, keys), dialect or "duckdb")

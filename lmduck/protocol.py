@@ -180,6 +180,7 @@ class Criterion(Section):
 
 class Report(Section):
     title: str = "Landmark validation"
+    outcome: str | None = None
     min_cell: Annotated[int, Field(ge=1)] = 11
 
 

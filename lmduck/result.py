@@ -15,6 +15,7 @@ from lmduck.analysis.series import Output
 from lmduck.findings import Finding
 from lmduck.inputs.fingerprints import Fingerprints
 from lmduck.output import criteria, files, provenance, text
+from lmduck.protocol import Report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,27 +45,31 @@ class Result:
         self.diagnostics = self._joined("diagnostics")
         self.checks = checks_table(self.findings)
 
-    def _joined(self, name: str, output: Output | None = None) -> pa.Table:
-        return tables.joined(name, (output or self._run.output).tables.get(name, []))
+    def _joined(self, name: str) -> pa.Table:
+        return tables.joined(name, self._run.output.tables.get(name, []))
 
     @cached_property
     def _details(self) -> Output:
         return self._run.output if "sensitivity" in self._run.output.tables else details_of(self._run)
 
+    def details(self, name: str) -> pa.Table:
+        """A table that is computed on first use."""
+        return tables.joined(name.removeprefix("pooled_"), self._details.tables.get(name, []))
+
     @cached_property
     def calibration(self) -> pa.Table:
         """Observed against predicted risk, by risk group."""
-        return self._joined("calibration", self._details)
+        return self.details("calibration")
 
     @cached_property
     def curves(self) -> pa.Table:
         """Points of the smooth calibration, ROC, precision-recall and decision curves."""
-        return self._joined("curves", self._details)
+        return self.details("curves")
 
     @cached_property
     def sensitivity(self) -> pa.Table:
         """Complete-case and pooled Kaplan-Meier estimates beside the chosen ones."""
-        return self._joined("sensitivity", self._details)
+        return self.details("sensitivity")
 
     @cached_property
     def criteria(self) -> pa.Table:
@@ -113,18 +118,26 @@ class Result:
 
         return render(self)
 
-    def _plot(self, name: str, **options: Any) -> "Figure":
-        from lmduck.output.plots import draw
+    def _plot(self, name: str, *options: Any, min_cell: int | None = None, **where: Any) -> "Figure":
+        from lmduck.output import plots
+        from lmduck.output.shareable import Shareable
 
-        return draw(self, name, **options)
+        view = Shareable(self, min_cell or (self.protocol.report or Report()).min_cell)
+        places = plots.choose(view, **where)
+        places = places if name == "metric_over_landmarks" else plots.spread_out(places, plots.MOST_PANELS)
+        return getattr(plots, name)(view, places, *options)
 
     def plot_calibration(self, **where: Any) -> "Figure":
-        """Each plot takes `target`, `horizon`, `landmark`, `group` and `level` to choose its cells."""
+        """Smooth curve, risk groups and the distribution of risks.
+
+        Every plot takes `target`, `horizon`, `landmark`, `group` and `level` to choose its cells, and hides
+        small counts as the report does unless `min_cell=1`.
+        """
         return self._plot("calibration", **where)
 
-    def plot_metric(self, metric: str = "auc", **where: Any) -> "Figure":
+    def plot_metric(self, metric: str = "auc", threshold: float | None = None, **where: Any) -> "Figure":
         """A metric over landmarks, with its simultaneous band if there is one."""
-        return self._plot("metric", metric=metric, **where)
+        return self._plot("metric_over_landmarks", metric, threshold, **where)
 
     def plot_roc(self, **where: Any) -> "Figure":
         return self._plot("roc", **where)
@@ -135,13 +148,15 @@ class Result:
     def plot_decision_curve(self, **where: Any) -> "Figure":
         return self._plot("decision_curve", **where)
 
-    def plot_subgroups(self, metric: str = "auc", **where: Any) -> "Figure":
-        return self._plot("subgroups", metric=metric, **where)
+    def plot_subgroups(self, metric: str = "auc", threshold: float | None = None, **where: Any) -> "Figure":
+        """A forest plot."""
+        return self._plot("subgroups", metric, threshold, **where)
 
     def plot_flow(self, **where: Any) -> "Figure":
         return self._plot("flow", **where)
 
     def plot_censoring(self, **where: Any) -> "Figure":
+        """Censoring survival and the weights."""
         return self._plot("censoring", **where)
 
     def __repr__(self) -> str:

@@ -1,5 +1,10 @@
 -- The flow table: every subject on exactly one line of each cell.
 
+-- Its lines, in order.
+create or replace temp macro lm_statuses() as table
+select codes.status, lm_status_name(codes.status) as line
+from (select unnest([1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13]) as status) as codes;
+
 -- Reads: lm_outcomes, with a text column `level` for the subgroup.
 create or replace temp macro lm_tally(outcomes_table) as table
 select outcomes.cell, outcomes.level, outcomes.status, outcomes.outcome, count(*) as n

@@ -81,21 +81,3 @@ select
     lm_key(given.from_state) as from_state,
     lm_key(given.to_state) as to_state
 from lm_given_predictions as given;
-
--- One row, after raising an error if any check found one. Join it to a result to guard that result.
--- The error is raised in `where`, since DuckDB skips a column that nothing reads.
-create or replace temp macro lm_refuse(findings_table) as table
-with lm_refusals as (
-    select string_agg(
-        findings.input || '.' || findings.column_name || ' ' || rules.problem || ' ('
-            || case when findings.n > 0 then findings.n || ' found, such as ' else '' end
-            || findings.example || '). ' || rules.remedy,
-        chr(10) order by findings.input, findings.rule
-    ) as message
-    from query_table(findings_table) as findings
-    inner join lm_rules() as rules on rules.rule = findings.rule and rules.severity = 'error'
-)
-
-select true as is_sound
-from lm_refusals as refusals
-where case when refusals.message is null then true else error(refusals.message) end;

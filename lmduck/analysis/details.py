@@ -1,6 +1,8 @@
 """Risk groups, curves and alternative estimators. Computed only for those who ask to see them."""
 
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,11 @@ from lmduck.analysis.estimates import by_unit, products
 from lmduck.analysis.formulas import Formula, evaluate, weighted_rows, weighted_sums
 from lmduck.analysis.sample import Sample
 from lmduck.engines.calculator import calculate
-from lmduck.numeric.arrays import Floats
+from lmduck.numeric.arrays import Floats, Ints
 from lmduck.numeric.intervals import normal_quantile
 from lmduck.numeric.smooth import fit_curve
 
+_RISK_GROUPS = 10
 _ROC_POINTS = 600
 _CURVE_POINTS = 60
 _HISTOGRAM_BINS = 25
@@ -27,7 +30,7 @@ def details(samples: list[Sample]) -> dict[str, list[pa.Table]]:
     found: dict[str, list[pa.Table]] = {"sensitivity": _sensitivity(samples), "calibration": [], "curves": []}
     plan = samples[0].plan
     if weighted := [sample for sample in samples if not sample.fault]:
-        found["calibration"] = _risk_groups(weighted)
+        found["calibration"], found["pooled_calibration"] = _risk_groups(weighted)
         if plan.subgroup_curves or samples[0].subgroup.group == "all":
             found["curves"] = [_curves(sample, model) for sample in weighted for model in sample.risks]
     return found
@@ -58,22 +61,47 @@ def _sensitivity(samples: list[Sample]) -> list[pa.Table]:
     return [tables.from_rows("sensitivity", rows)]
 
 
-def _risk_groups(samples: list[Sample]) -> list[pa.Table]:
+def _risk_groups(samples: list[Sample]) -> tuple[list[pa.Table], list[pa.Table]]:
+    """The groups as asked for, and for sharing: with neighbours pooled until none holds a small count."""
     plan, keys = samples[0].plan, _keys(samples)
     rows = weighted_rows(samples, [sample.weights for sample in samples], with_units=True)
     if plan.calibration.cuts:
         grouped = calculate("lm_cut_groups", rows, [plan.cutoff(cut) for cut in plan.calibration.cuts])
     else:
-        # By default about 20 events a group, in 3 to 10 groups.
-        n_events = max(int(sample.is_target.sum()) for sample in samples)
-        grouped = calculate("lm_quantile_groups", rows, plan.calibration.groups or int(np.clip(n_events // 20, 3, 10)))
-    groups = calculate("lm_calibration", grouped, normal_quantile(plan.uncertainty.level))
+        grouped = calculate("lm_quantile_groups", rows, plan.calibration.groups or _RISK_GROUPS)
     is_points = dict(zip(plan.models, plan.is_points, strict=True))
-    listed = [
-        keys[row["sample"]] | row
-        for row in groups.sort_by([("sample", "ascending"), ("risk_group", "ascending")]).to_pylist()
-    ]
-    return [tables.from_rows("calibration", [row for row in listed if not is_points[row["model"]]])]
+
+    def summarised(grouped: pa.Table) -> list[dict[str, Any]]:
+        groups = calculate("lm_calibration", grouped, normal_quantile(plan.uncertainty.level))
+        return [
+            keys[row["sample"]] | row
+            for row in groups.sort_by([("sample", "ascending"), ("risk_group", "ascending")]).to_pylist()
+        ]
+
+    groups = summarised(grouped)
+    pools = np.zeros((len(keys), max(row["risk_group"] for row in groups) + 1), np.int32)
+    for number, own in groupby(groups, itemgetter("sample")):
+        _pool(list(own), plan.min_cell, pools[number])
+    pooled = groups
+    if any(pools[row["sample"], row["risk_group"]] != row["risk_group"] for row in groups):
+        renumbered = pools[grouped["sample"].to_numpy(), grouped["risk_group"].to_numpy()]
+        pooled = summarised(grouped.drop_columns("risk_group").append_column("risk_group", pa.array(renumbered)))
+    exact, shareable = (
+        [tables.from_rows("calibration", [row for row in each if not is_points[row["model"]]])]
+        for each in (groups, pooled)
+    )
+    return exact, shareable
+
+
+def _pool(groups: list[dict[str, Any]], min_cell: int, pool_of: Ints) -> None:
+    """Number each group by the first group of its pool."""
+    counts = np.array([(row["n"], row["n_target"], row["n"] - row["n_target"] - row["n_censored"]) for row in groups])
+    first = 0
+    for last, row in enumerate(groups):
+        pool_of[row["risk_group"]] = groups[first]["risk_group"]
+        totals = np.append(counts[first : last + 1].sum(axis=0), counts[last + 1 :].sum(axis=0))
+        if not ((totals > 0) & (totals < min_cell)).any():
+            first = last + 1
 
 
 def _curves(sample: Sample, model: int) -> pa.Table:
@@ -107,9 +135,10 @@ def _threshold_curves(sample: Sample, model: int) -> Iterator[dict[str, Any]]:
         yield {"curve": "precision_recall", "threshold": corners[known], "x": sensitivity[known], "y": ppv[known]}
         yield {"curve": "average_precision", "y": np.array([ranking.average_precision(weights)])}
     if not sample.plan.is_points[model]:
-        benefits = [*np.split(metrics["net_benefit"][len(corners) :], 2), np.zeros(len(decisions))]
-        for curve, benefit in zip(("net_benefit", "treat_all", "treat_none"), benefits, strict=True):
-            yield {"curve": curve, "threshold": decisions, "x": decisions, "y": benefit}
+        at_decisions = slice(len(corners), len(corners) + len(decisions))
+        curves = {name: metrics[name][at_decisions] for name in ("net_benefit", "sensitivity", "specificity")}
+        curves |= {"treat_all": metrics["net_benefit"][at_decisions.stop :], "treat_none": np.zeros(len(decisions))}
+        yield from ({"curve": name, "threshold": decisions, "x": decisions, "y": y} for name, y in curves.items())
 
 
 def _histogram(curve: str, values: Floats, low: float, high: float) -> dict[str, Any]:

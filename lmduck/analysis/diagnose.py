@@ -40,7 +40,7 @@ def diagnose(sample: Sample, into: Estimates) -> None:
         )
 
     for model in sample.risks:
-        if (place := sample.plan.places("rank").get("auc")) is not None and not sample.fault:
+        if (place := sample.plan.places("rank").get("auc")) is not None and sample.subgroup.group == "all":
             auc, n_fewer = into.value[model, place], max(min(n_targets, n_others), 1)
             # Two standard errors of an AUC under no discrimination.
             if auc < 0.25 or auc < min(0.45, 0.5 - 2 / np.sqrt(12 * n_fewer)):

@@ -11,7 +11,7 @@ from lmduck.cohort.cells import Cell
 from lmduck.cohort.coding import Cohort
 from lmduck.numeric.arrays import Flags
 from lmduck.numeric.units import Units
-from lmduck.protocol import Calibration, Censoring, Uncertainty
+from lmduck.protocol import Calibration, Censoring, Report, Uncertainty
 
 _MOST_BUCKETS = 1 << 17
 _BUCKET_BYTES = 1 << 29
@@ -44,6 +44,7 @@ class Plan:
     replicates: range
     calibration: Calibration
     subgroup_curves: bool
+    min_cell: int
     wants_estimates: bool = True
     wants_details: bool = False
 
@@ -129,4 +130,5 @@ def make_plan(cohort: Cohort) -> Plan:
         replicates=range(protocol.uncertainty.replicates if protocol.uncertainty.method == "bootstrap" else 0),
         calibration=protocol.calibration,
         subgroup_curves=protocol.subgroup_curves,
+        min_cell=(protocol.report or Report()).min_cell,
     )

@@ -8,7 +8,7 @@ from lmduck import limits
 from lmduck.cohort import logs
 from lmduck.cohort.cells import Cell, define_cells, stated_grid
 from lmduck.cohort.context import SUBJECT, Context
-from lmduck.cohort.covariates import TOO_MANY_LEVELS, WHOLE, grouping, level_sql, rule_sql
+from lmduck.cohort.covariates import TOO_MANY_LEVELS, WHOLE, grouping, level_sql, rule_with
 from lmduck.cohort.history import HISTORY_INPUTS, History
 from lmduck.cohort.risks import Risks
 from lmduck.cohort.targets import Target
@@ -51,7 +51,7 @@ class Cohort:
             joins.append(f"(select subject_id, cell, {', '.join(columns)} from {self._placed.wide}) as given")
         required = self._protocol.measurements.required if self._protocol.measurements else []
         listed = [
-            f"{rule_sql(context)} as meets_rule",
+            f"{rule_with(self._protocol.target.eligible, lambda name: context.covariate(name).column)} as meets_rule",
             f"{' and '.join(f'{context.covariate(name).column} is not null' for name in required) or 'true'} as has_history",
             *(["false as is_scored, false as is_stale"] if unscored else []),
             *(f"{each.sql} as level_{i}" for i, each in enumerate(self.groupings)),
@@ -151,7 +151,7 @@ class Cohort:
                 for rows in (self.census, self.kept)
             )
             limits.require_at_most(
-                limits.LEVELS + 1, len(census["level"].unique()), f"levels of `{each.name}`", TOO_MANY_LEVELS
+                limits.LEVELS, len(census["level"].unique()), f"levels of `{each.name}`", TOO_MANY_LEVELS
             )
             flows.append(calculate("lm_flow", census, scored))
             if i == 0:

@@ -1,5 +1,6 @@
 """What the protocol does with covariates: the eligibility rule, and subgroups."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
@@ -52,14 +53,15 @@ def names_in_use(protocol: Protocol) -> list[str]:
     return list(dict.fromkeys(name for name in names if name))
 
 
-def rule_sql(context: Context) -> str:
-    if not (rule := context.protocol.target.eligible):
+def rule_with(rule: str | None, column_of: Callable[[str], str]) -> str:
+    """The eligibility rule, on the columns that hold its covariates."""
+    if not rule:
         return "true"
     from sqlglot import exp
 
     tree = _parsed_rule(rule)
     for column in _rule_columns(tree):
-        column.replace(exp.column(context.covariate(column.name).column))
+        column.replace(exp.column(column_of(column.name)))
     return f"cast({tree.sql('duckdb', comments=False)} as boolean)"
 
 

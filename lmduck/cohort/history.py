@@ -16,6 +16,18 @@ _FATES = (
 )
 
 
+def exits_sql(subjects: str, exits: dict[str, str]) -> str:
+    """The exit columns of `subjects` as rows of (subject_id, time, state)."""
+    listed = [
+        f"select subject_id, exit_{i} as time, {literal(state)} as state from {subjects} where exit_{i} is not null"
+        for i, state in enumerate(exits)
+    ]
+    return (
+        " union all ".join(listed)
+        or f"select subject_id, {NO_TIME} as time, {NO_TEXT} as state from {subjects} where false"
+    )
+
+
 class History:
     def __init__(self, context: Context) -> None:
         self._context, self._engine, self._stated = context, context.engine, context.protocol.target
@@ -77,13 +89,8 @@ class History:
     def _from_events(self) -> str:
         context, engine, ties = self._context, self._engine, self._context.protocol.ties
         subjects = context.with_defaults("subjects", context.elapsed("subjects"), end=NO_TIME)
-        nothing = f"select subject_id, {NO_TIME} as time, {NO_TEXT} as state from {subjects} where false"
         assert context.protocol.subjects
-        listed = [
-            f"select subject_id, exit_{i} as time, {literal(state)} as state from {subjects} where exit_{i} is not null"
-            for i, state in enumerate(context.protocol.subjects.exits)
-        ]
-        exits = engine.define("exits", " union all ".join(listed) or nothing)
+        exits = engine.define("exits", exits_sql(subjects, context.protocol.subjects.exits))
         closes = engine.step("lm_closes", subjects, exits, ties, keep=True)
         context.check("lm_check_subjects", closes)
         if "events" in context.inputs:
@@ -92,7 +99,7 @@ class History:
             events = context.elapsed("events")
             context.check("lm_check_event_order", closes, events, ties)
         else:
-            events = engine.define("events", nothing)
+            events = engine.define("events", exits_sql(subjects, {}))
         stays = engine.step("lm_event_stays", closes, events, ties, keep=True)
         if not (columns := context.columns_from("events")):
             return stays

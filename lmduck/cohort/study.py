@@ -55,7 +55,7 @@ def prepare(
         findings.append(replace(ambiguous, severity="note", problem=note, remedy=""))
         return early
     failure = next(attempt for attempt in attempts if isinstance(attempt, InputError)).findings[0]
-    findings.append(replace(ambiguous, count=failure.count, example=failure.example))
+    findings.append(replace(ambiguous, remedy=f"{_DATE_RULE} Under one of them: {failure.message}"))
     raise InputError(findings[-1].message, findings[-1:])
 
 

@@ -17,9 +17,9 @@ class Engine(ABC):
     name: str
     _lazy_keyword = ""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str | None = None) -> None:
         # A prefix that no table of the user's can have.
-        self._prefix = f"lm{secrets.token_hex(3)}"
+        self._prefix = prefix or f"lm{secrets.token_hex(3)}"
         self._names = re.compile(rf"\b{self._prefix}_\d+_\w+")
         self._lazy: dict[str, str] = {}
         self._n_named = 0

@@ -35,4 +35,4 @@ def calculate(macro: str, *arguments: Any) -> pa.Table:
     with cursor:
         for name, table in tables.items():
             cursor.register(name, table)
-        return cursor.execute(sql).to_arrow_table()
+        return cursor.sql(sql).to_arrow_table()

@@ -89,7 +89,7 @@ class DuckEngine(Engine):
 
     def _fetch(self, sql: str) -> pa.Table:
         self._with_macros(sql)
-        return self._run(lambda: self._connection.execute(sql).to_arrow_table())
+        return self._run(lambda: self._connection.sql(sql).to_arrow_table())
 
     def _with_macros(self, sql: str) -> str:
         if names := macros.needed_by(sql, self._loaded):

@@ -52,8 +52,8 @@ def resolve(label: str, given: Input, names: list[str]) -> Shape:
             remedy = f'Its columns are: {", ".join(names[:40])}. Map one with `columns = {{ {ours} = "..." }}`.'
             remedy = remedy if ours == theirs else suggest(theirs, names)
             findings.append(Finding("error", "missing_column", "is a missing column", remedy, label, theirs))
-    for ours in OPTIONAL[label].keys() - wanted.keys():
-        if (column := find(ours, names)) and column not in found.values():
+    for ours in OPTIONAL[label]:
+        if ours not in wanted and (column := find(ours, names)) and column not in found.values():
             found[ours] = column
 
     columns = {ours: theirs for ours, theirs in found.items() if ours in roles}

@@ -21,7 +21,7 @@ from lmduck.inputs.tabular import open_text
 from lmduck.protocol import Input
 
 _PARQUET = (".parquet", ".pq", ".parq")
-_DATA_FILE = re.compile(r".*\.(csv|tsv|txt|tab|psv|parquet|pq|parq|xls[xm]?|ods|json|jsonl)(\.gz|\.bz2|\.zst)?", re.I)
+DATA_FILE = re.compile(r".*\.(csv|tsv|txt|tab|psv|parquet|pq|parq|xls[xm]?|ods|json|jsonl)(\.gz|\.bz2|\.zst)?", re.I)
 # A string, with the reader function that it is passed to, if any; or a comment, whose quotes do not count.
 _STRING = re.compile(r"(\b(?:read_\w+|\w+_scan|glob)\s*\(\s*\[?\s*|\[\s*)?'((?:[^']|'')*)'|--.*", re.I)
 
@@ -138,7 +138,7 @@ def open_source(engine: Engine, given: Input, label: str, clues: str, has_tables
     source = given.source
     if given.query:
         return _open_query(engine, given, label)
-    if isinstance(source, str) and has_tables and not _DATA_FILE.fullmatch(source) and "/" not in source:
+    if isinstance(source, str) and has_tables and not DATA_FILE.fullmatch(source) and "/" not in source:
         table = ".".join(quoted(part) for part in source.split("."))
         return _Relation(engine, engine.define(label, f"select * from {table}"))
     if not isinstance(engine, DuckEngine):
@@ -221,7 +221,7 @@ def _open_query(engine: Engine, given: Input, label: str) -> Source:
 
     def replaced(match: re.Match[str]) -> str:
         name = (match[2] or "").replace("''", "'")
-        if not _DATA_FILE.fullmatch(name):
+        if not DATA_FILE.fullmatch(name):
             return match[0]
         if match[1] or ".json" in name.lower():
             return (match[1] or "") + literal(given.folder / name)

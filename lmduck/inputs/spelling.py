@@ -17,7 +17,9 @@ Kind = Literal["integer", "float", "float32", "boolean", "text", "date", "timest
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?\s*%?|[-+]?(nan|inf|infinity)", re.IGNORECASE)  # noqa: RUF001
 _YEAR_FIRST = re.compile(r"\d{4}([-/])\d\d?\1\d\d?([ T]+\d\d?:\d\d(?!.*[AaPp][Mm]$).*)?")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)\b.*")
-_OTHER_DATE = re.compile(r"\d{4}[-/.]\d.*|\d\d?[- ]?[A-Za-z]{3,9}[- ,]*\d{2,4}.*|[A-Za-z]{3,9} \d\d?,? \d{4}.*")
+_OTHER_DATE = re.compile(
+    r"\d{4}[-/.]\d\d?[-/.]\d.*|\d\d?[- ]?[A-Za-z]{3,9}[- ,]*\d{2,4}.*|[A-Za-z]{3,9} \d\d?,? \d{4}.*"
+)
 _OTHER_FORMATS = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d-%b-%y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%d%b%Y"),
     *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
@@ -63,14 +65,14 @@ class Speller:
         if role in ("label", "any") and sample[0].lower() in ("true", "false"):
             truth = f"case lower({column}) when 'true' then true when 'false' then false end"
             return as_text if self._misfits(column, truth)[0] else {"": Column(truth, "boolean")}
-        if role in ("key", "any") and all(re.fullmatch(r"-?\d{1,18}", value) for value in sample):
+        dates = self._date_spellings(column, sample) if role in ("time", "any") else {}
+        if not dates and role in ("key", "any") and all(re.fullmatch(r"-?\d{1,18}", value) for value in sample):
             whole = f"try_cast({column} as bigint)"
             if not self._misfits(column, f"case when cast({whole} as varchar) = {column} then 1 end")[0]:
                 return {"": Column(whole, "integer")}
         if role in ("key", "label"):
             return as_text
 
-        dates = self._date_spellings(column, sample) if role != "number" else {}
         if not dates and role == "any":
             # Leading zeros and long runs of digits mark a code, which must keep every character.
             code = f"case when not regexp_matches({column}, '^(0\\d+|\\d{{16,}})$') then 1 end"

@@ -21,9 +21,10 @@ class Timeline:
             if kind in MOMENTS and (REQUIRED[label] | OPTIONAL[label]).get(name, "time") == "time"
         }
         self._origin_input = next((label for label, typed in inputs.items() if "origin" in typed.kinds), None)
-        if "subjects" in inputs and inputs["subjects"].kinds.get("origin", "date") not in MOMENTS:
+        if self._origin_input and inputs[self._origin_input].kinds["origin"] not in MOMENTS:
             raise InputError(
-                "subjects.origin must be a date or timestamp. Times given as numbers already count from it."
+                f"{self._origin_input}.origin must be a date or timestamp, since times given as numbers already count "
+                "from the origin. State `date_format` if it is one, or map the column to another name."
             )
         if not self._moments.keys() - {("subjects", "origin")}:
             self._moments = {}

@@ -25,6 +25,7 @@ class Covariate:
     input: str
     column: str  # Its name in SQL, which no column of lmduck's can have.
     kind: Kind
+    header: str = ""
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def load_inputs(
     for label, (relation, columns) in loaded.items():
         shape = resolved[label]
         own = {ours: columns[theirs] for ours, theirs in shape.columns.items()}
-        if label in ("followup", "stays") and "origin" in own and own["origin"].kind not in MOMENTS:
+        if label in ("followup", "stays") and "origin" in own and own["origin"].kind == "text":
             del own["origin"]  # An ordinary covariate of that name.
         selected = {"subject_id": ids[label].sql if ids_are_integers else as_text(ids[label])}
         for name, column in own.items():
@@ -120,7 +121,7 @@ def load_inputs(
         covariates_here = []
         for number, (name, (owner, header)) in enumerate(owners.items()):
             if owner == label:
-                covariates_here.append(Covariate(name, label, f"covariate_{number}", columns[header].kind))
+                covariates_here.append(Covariate(name, label, f"covariate_{number}", columns[header].kind, header))
                 selected[f"covariate_{number}"] = _as_covariate(engine, columns[header])
         listed = ", ".join(f"{sql} as {quoted(name)}" for name, sql in selected.items())
         inputs[label] = Typed(

@@ -21,10 +21,12 @@ _MOST_ROWS = 80
 _HEADLINE = {"observed": "observed", "predicted": "predicted", "auc": "AUC", "brier": "Brier"}
 
 
-def number(value: float | None, digits: int = 3) -> str:
+def number(value: float | None, digits: int = 3, exact: bool = False) -> str:
+    """Unless `exact`, a value near 0 gets one more digit."""
     if value is None:
         return "-"
-    return f"{value:.2g}" if 0 < abs(value) < 10 ** (1 - digits) or abs(value) >= 1e6 else f"{value:.{digits}f}"
+    digits += not exact and 0 < abs(value) < 10 ** (1 - digits)
+    return f"{value:.2g}" if abs(value) >= 1e6 else f"{value:z.{digits}f}"
 
 
 def time(value: float | None) -> str:

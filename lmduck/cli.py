@@ -1,0 +1,190 @@
+"""The `lmduck` command. Everything heavy is imported inside the command that needs it."""
+
+import signal
+import sys
+import tomllib
+from collections.abc import Callable
+from functools import wraps
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lmduck.findings import InputError, grouped_warnings
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            from lmduck.output.text import printable
+
+            click.echo(printable("\n".join(f"error: {line}" for line in str(error).splitlines())), err=True)
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lmduck")
+def commands() -> None:
+    """Validate risk predictions that are updated at landmark times.
+
+    Start with `lmduck demo`, or with `lmduck init` in a folder of your own files.
+    The exit status is 2 for bad input.
+    """
+
+
+def _takes_protocol(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the protocol's path, and the keys that options lay over it."""
+
+    @click.argument("protocol", type=_FILE, required=False)
+    @click.option("--followup", metavar="PATH", help="One row per subject: subject_id, time, event.")
+    @click.option("--stays", metavar="PATH", help="One row per stay: subject_id, state, start, stop, to_state.")
+    @click.option("--predictions", metavar="PATH", help="subject_id, landmark, horizon, risk [, model].")
+    @click.option(
+        "--set",
+        "settings",
+        metavar="KEY=VALUE",
+        multiple=True,
+        help="Any protocol key in TOML, such as target.event=1 or 'by=[\"sex\"]'.",
+    )
+    @wraps(command)
+    def wrapped(followup: str, stays: str, predictions: str, settings: tuple[str, ...], **others: Any) -> None:
+        keys: dict[str, Any] = {
+            name: path
+            for name, path in (("followup", followup), ("stays", stays), ("predictions", predictions))
+            if path
+        }
+        try:
+            keys |= tomllib.loads("\n".join(map(_as_toml, settings)))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"--set takes KEY=VALUE: {error}") from None
+        command(keys=keys, **others)
+
+    return wrapped
+
+
+def _as_toml(setting: str) -> str:
+    """A shell removes quotes, so a bare word is text."""
+    key, _, value = setting.partition("=")
+    try:
+        tomllib.loads(setting)
+    except tomllib.TOMLDecodeError:
+        return setting if not value or value[0] in "[{" else f"{key}='''{value}'''"
+    return setting
+
+
+def _validate(protocol: Path | None, keys: dict[str, Any], out: Path | None, **extras: bool) -> None:
+    from lmduck.analysis.run import run
+    from lmduck.output import text
+    from lmduck.protocol import load
+    from lmduck.result import Result
+
+    result = Result(run(load(protocol, keys), wants_details=out is not None))
+    if out:
+        result.write(out, **extras)
+    click.echo(result)
+    for kind in grouped_warnings(result.findings):
+        click.echo(text.printable(f"warning: {text.warning(kind)}"), err=True)
+    if out:
+        click.echo(f"Saved to {out}" + (f"; open {out / 'report.html'}" if result.protocol.report else ""), err=True)
+
+
+@commands.command()
+@_takes_protocol
+@click.option("--out", type=_FOLDER, help="Save the tables as CSV, with report.html, in this folder.")
+@click.option("--rows", is_flag=True, help="Also save rows.csv, which is patient-level data.")
+@click.option("--replicates", is_flag=True, help="Also save every bootstrap replicate.")
+def validate(protocol: Path | None, keys: dict[str, Any], out: Path | None, rows: bool, replicates: bool) -> None:
+    """Report calibration and discrimination at each landmark.
+
+    \b
+    lmduck validate protocol.toml --out results/
+    lmduck validate --followup f.csv --predictions p.parquet --set target.event=1
+    """
+    if (rows or replicates) and not out:
+        raise InputError("--rows and --replicates need --out.")
+    _validate(protocol, keys, out, rows=rows, replicates=replicates)
+
+
+@commands.command()
+@_takes_protocol
+def check(protocol: Path | None, keys: dict[str, Any]) -> None:
+    """Audit the inputs and show the flow, with no performance figure."""
+    from lmduck import api
+
+    audit = api.check(protocol, **keys)
+    click.echo(audit)
+    sys.exit(0 if audit.ok else 2)
+
+
+@commands.command()
+@_takes_protocol
+@click.option("--subject", required=True, metavar="ID", help="The subject's id.")
+def explain(protocol: Path | None, keys: dict[str, Any], subject: str) -> None:
+    """Show one subject's status, score, outcome and weight."""
+    from lmduck import api
+    from lmduck.output import text
+
+    click.echo(text.as_text(text.explanation(api.explain(protocol, subject=subject, **keys))))
+
+
+@commands.command()
+@_takes_protocol
+@click.option(
+    "--dialect", type=click.Choice(["duckdb", "postgres", "spark"]), help="Print the protocol's query for this engine."
+)
+def sql(protocol: Path | None, keys: dict[str, Any], dialect: str | None) -> None:
+    """Print all macros as one script, or one protocol's query.
+
+    \b
+    lmduck sql > lmduck.sql && duckdb -init lmduck.sql
+    lmduck sql protocol.toml --dialect postgres
+    """
+    from lmduck import api
+
+    click.echo(api.sql_script(protocol, dialect=dialect, **keys), nl=False)
+
+
+def _create(path: Path, content: bytes) -> None:
+    try:
+        if path.exists() and path.read_bytes() != content:
+            raise InputError(f"{path} exists, and is left as it is. Move it, or choose another place.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+@commands.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".")
+def init(folder: Path) -> None:
+    """Draft FOLDER/protocol.toml from the files there."""
+    from lmduck.draft import draft_protocol
+
+    draft = draft_protocol(folder)
+    _create(folder / "protocol.toml", draft.encode())
+    click.echo(draft)
+    click.echo(f"Saved as {folder / 'protocol.toml'}", err=True)
+
+
+@commands.command()
+@click.argument("folder", type=_FOLDER, default="lmduck-demo")
+def demo(folder: Path) -> None:
+    """Write the Mayo PBC cohort to FOLDER, and validate it."""
+    for file in files("lmduck").joinpath("examples", "pbc").iterdir():
+        _create(folder / file.name, file.read_bytes())
+    _validate(folder / "protocol.toml", {}, folder / "results")
+
+
+def main() -> None:
+    # So that a scheduler's stop also removes spill files.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    commands(prog_name="lmduck")

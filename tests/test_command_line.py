@@ -1,0 +1,140 @@
+import csv
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import pytest
+from click.testing import CliRunner
+
+import lmduck
+import ward
+from lmduck.cli import commands
+from support import FIXTURES, PBC, ROOT, one
+
+SMALL = FIXTURES / "edge" / "zero_followup"
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_demo(tmp_path):
+    printed = invoke("demo", tmp_path).stdout
+    assert "365    full  287      37  0.129 (0.095, 0.173)" in printed and "1825  simple" in printed
+    with (tmp_path / "results" / "metrics.csv").open() as file:
+        assert (
+            next(csv.reader(file))
+            == "target landmark horizon model group level metric threshold estimate se lower upper note".split()
+        )
+    assert (tmp_path / "results" / "report.html").stat().st_size < 3_000_000
+    (tmp_path / "protocol.toml").write_text("# Edited.")
+    assert invoke("demo", tmp_path).exit_code == 2 and (tmp_path / "protocol.toml").read_text() == "# Edited."
+
+
+def test_a_failed_run_leaves_earlier_results(tmp_path, monkeypatch):
+    assert invoke("validate", SMALL / "protocol.toml", "--out", tmp_path, "--rows").exit_code == 0
+    before = contents(tmp_path)
+    refused = invoke("validate", FIXTURES / "edge" / "risk_in_percent" / "protocol.toml", "--out", tmp_path)
+    assert refused.exit_code == 2 and refused.stderr.startswith("error: predictions.risk must lie in [0, 1]")
+
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_text", lambda *_, **__: full_disk())
+        assert (
+            "Free some space"
+            in invoke("validate", FIXTURES / "edge" / "no_events" / "protocol.toml", "--out", tmp_path).stderr
+        )
+    assert contents(tmp_path) == before
+    # Rows from an earlier run must not pass for this one's.
+    invoke("validate", SMALL / "protocol.toml", "--out", tmp_path, "--set", "report=false")
+    assert before.keys() - contents(tmp_path).keys() == {"rows.csv", "report.html"}
+
+
+def test_an_input_is_never_replaced(tmp_path):
+    source = shutil.copy(SMALL / "followup.csv", tmp_path / "flow.csv")
+    refused = invoke("validate", "--followup", source, "--predictions", SMALL / "predictions.csv", "--out", tmp_path)
+    assert refused.exit_code == 2 and contents(tmp_path) == {"flow.csv": (SMALL / "followup.csv").read_bytes()}
+
+
+def test_check_and_explain():
+    checked = invoke("check", PBC, "--set", "target.eligible=sex = 'f'")
+    assert checked.exit_code == 0 and "rule not met" in checked.stdout and "AUC" not in checked.stdout
+    assert invoke("check", FIXTURES / "edge" / "duplicate_prediction" / "protocol.toml").exit_code == 2
+    assert (
+        "evaluable        0   0.3   target     6    1.25"
+        in invoke("explain", SMALL / "protocol.toml", "--subject", 3).stdout
+    )
+
+
+def test_init_drafts_a_protocol_that_runs(tmp_path):
+    (tmp_path / "patients.csv").write_text(
+        (SMALL / "followup.csv").read_text().replace("subject_id,time,event", "Patient ID,futime,status")
+    )
+    shutil.copy(SMALL / "predictions.csv", tmp_path)
+    (tmp_path / "notes.csv").write_text("a,b\n1,2\n")
+    assert 'Not used: "notes.csv"' in invoke("init", tmp_path).stdout
+    assert one(lmduck.validate(tmp_path / "protocol.toml").metrics, metric="observed")["estimate"] == pytest.approx(
+        0.375
+    )
+
+
+def test_help_and_import_load_nothing_heavy():
+    script = "import sys, lmduck.cli; lmduck.cli.commands(['--help'], standalone_mode=False); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "validate" in loaded and not {"ibis", "matplotlib", "numba", "duckdb", "pyarrow", "numpy"} & set(loaded)
+
+
+def test_numbers_alone_load_nothing_for_plots_or_resampling():
+    script = f"import sys, lmduck; print(lmduck.validate({str(PBC)!r}), *sys.modules)"
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert not {"ibis", "matplotlib", "numba", "sqlglot"} & set(finished.stdout.split()) and finished.stderr == ""
+
+
+def duckdb_shell(query):
+    script = "".join(f".read '{path}'\n" for path in sorted((ROOT / "sql").glob("*.sql"))) + query
+    program = shutil.which("duckdb", path=Path(sys.executable).parent)
+    return subprocess.run(
+        [program, "-csv", "-noheader", "-bail"], input=script, capture_output=True, text=True, cwd=FIXTURES
+    )
+
+
+def test_the_sql_files_run_in_the_duckdb_shell():
+    call = "lm_validate('ebmt4/stays.csv', 'ebmt4/predictions_occupy_km.csv', from_state := 'Tx', to_state := 'RecAE', kind := 'occupy', landmarks := [14], horizons := [371])"
+    printed = duckdb_shell(f"select estimate from {call} where model = 'full' and metric = 'auc';")
+    assert float(printed.stdout) == pytest.approx(0.562490854987, abs=1e-10), printed.stderr
+    refused = duckdb_shell(
+        "from lm_validate_followup('edge/risk_in_percent/followup.csv', 'edge/risk_in_percent/predictions.csv');"
+    )
+    assert refused.returncode and "must lie in [0, 1]" in refused.stderr
+
+
+def test_sql_prints_every_macro():
+    assert duckdb.connect().execute(invoke("sql").stdout).sql("select lm_outcome_name(2)").fetchall() == [
+        ("competing",)
+    ]
+
+
+def test_a_protocol_as_one_query():
+    connection, keys = duckdb.connect(), ward.protocol()
+    for name in ("subjects", "events", "scores"):
+        connection.register(name, keys[name]["source"])
+    found = {row[3]: row[4] for row in connection.sql(lmduck.sql_script(**keys, dialect="duckdb")).fetchall()}
+    assert (found["observed"], found["n_eligible"]) == (pytest.approx(4 / 7), 9)
+
+    connection.execute(
+        f"create table f as from '{SMALL}/followup.csv'; create table p as from '{SMALL}/predictions.csv'"
+    )
+    query = invoke("sql", "--followup", "f", "--predictions", "p", "--dialect", "duckdb").stdout
+    assert {row[3]: row[4] for row in connection.sql(query).fetchall()}["observed"] == pytest.approx(0.375)
+    connection.execute("update p set risk = 100 * risk")
+    ((*figures, problem),) = connection.sql(query).fetchall()
+    assert figures == [None] * 5 and "must lie in [0, 1]" in problem
+    assert "cannot express weights" in invoke("sql", FIXTURES / "pbcseq" / "cox.toml", "--dialect", "spark").stderr

@@ -1,0 +1,103 @@
+"""Memory limits, spill files, and runs that are stopped part-way."""
+
+import os
+import pty
+import signal
+import stat
+import subprocess
+import sys
+import time
+
+import duckdb
+import pytest
+
+import lmduck
+from support import PBC, assert_same, cohort
+
+
+@pytest.fixture(scope="module")
+def extract(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("extract")
+    duckdb.execute(
+        f"""
+        copy (select i as subject_id, 1 + hash(i) % 99 as time, hash(i, 1) % 2 as event from range(100000) as t (i))
+            to '{folder}/followup.parquet';
+        copy (select i as subject_id, s as landmark, 20 as horizon, hash(i, s) % 1000 / 1000 as risk
+            from range(100000) as t (i), range(60) as u (s)) to '{folder}/predictions.parquet'
+        """
+    )
+    (folder / "protocol.toml").write_text(
+        'followup = "followup.parquet"\npredictions = "predictions.parquet"\nmetrics = ["auc"]\n'
+    )
+    return folder
+
+
+def test_a_memory_limit_changes_no_result(extract, tmp_path):
+    limited = lmduck.validate(extract / "protocol.toml", memory_limit="160MB", temp_directory=tmp_path, threads=2)
+    assert_same(limited.metrics, lmduck.validate(extract / "protocol.toml").metrics)
+    assert not list(tmp_path.iterdir())
+
+
+def test_running_out_of_memory_says_what_to_change(tmp_path):
+    greedy = {
+        "query": "select subject_id, len(list(subject_id::varchar || 'padding' || i)) as time, 1 as event from range(1) as s (subject_id), range(20000000) as t (i) group by 1"
+    }
+    with pytest.raises(lmduck.InputError, match="Raise `memory_limit`"):
+        lmduck.validate(**cohort(1) | {"followup": greedy}, memory_limit="64MB", temp_directory=tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_leaves_no_spill_and_earlier_results_whole(stop, extract, tmp_path):
+    out, spill = tmp_path / "out", tmp_path / "spill"
+    spill.mkdir()
+    lmduck.validate(**cohort(1), report=False).write(out)
+    before = {path: path.read_bytes() for folder in (out, extract) for path in folder.iterdir()}
+    settings = [
+        "memory_limit=160MB",
+        "threads=2",
+        f"temp_directory={spill}",
+        "uncertainty.method=bootstrap",
+        "uncertainty.replicates=100000",
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "lmduck",
+        "validate",
+        extract / "protocol.toml",
+        "--out",
+        out,
+        *(f"--set={each}" for each in settings),
+    ]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        try:
+            wait_until(lambda: list(spill.glob("*/*")))
+            assert stat.S_IMODE(next(spill.iterdir()).stat().st_mode) == 0o700
+            process.send_signal(stop)
+            printed = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert (process.returncode, printed) == ((-9, "") if stop == signal.SIGKILL else (130, "Interrupted.\n"))
+    wait_until(lambda: not list(spill.iterdir()))
+    assert before == {path: path.read_bytes() for folder in (out, extract) for path in folder.iterdir()}
+
+
+def test_progress_shows_on_a_terminal():
+    reader, writer = pty.openpty()
+    command = [sys.executable, "-m", "lmduck", "validate", PBC]
+    subprocess.run(command, stderr=writer, stdout=subprocess.DEVNULL, check=True, env=os.environ | {"TERM": "xterm"})
+    os.close(writer)
+    shown = b""
+    while b"Estimating" not in shown:
+        shown += os.read(reader, 65536)
+    assert b"Reading" in shown
