@@ -107,7 +107,7 @@ class _Handover:
             sql = re.sub(r"'(?:[^']*/)?(\w+)\.(?:csv|parquet)'", r"'\1'", one_statement(given.query, "query"))
         relation = self.script.define(f"given_{label}", sql)
         return (
-            self.script.define(label, f"select * from {relation} where (\n{given.where}\n)")
+            self.script.define(label, f"select * from {relation} as given where (\n{given.where}\n)")
             if given.where
             else relation
         )
@@ -207,7 +207,7 @@ class _Handover:
             or "true"
             for name, times in (("landmark", protocol.landmarks), ("horizon", protocol.horizons))
         ]
-        return self.script.define("wanted", f"select * from {own} where ({wanted[0]}) and ({wanted[1]})")
+        return self.script.define("wanted", f"select * from {own} as own where ({wanted[0]}) and ({wanted[1]})")
 
     def scores(self) -> str:
         script, grid = self.script, stated_grid(self.protocol)
@@ -267,4 +267,5 @@ def standalone_query(protocol: Protocol, name: str) -> str:
         for label, columns in handover.columns.items()
     )
     comments = "".join(f"--   {' '.join(line.split())}\n" for line in read)
-    return f"{_HEADER}{comments}{script.standalone(script.translate(answer))}\norder by horizon, landmark, model, metric;\n"
+    settings = "".join(f"set {setting};\n" for setting in dialect.POSTGRES_SETTINGS if name == "postgres")
+    return f"{_HEADER}{comments}{settings}{script.standalone(script.translate(answer))}\norder by horizon, landmark, model, metric;\n"

@@ -17,7 +17,7 @@ lm_first_exits as (
     select
         exits.subject_id,
         min(exits.time) as time,
-        arg_min(exits.state, coalesce(list_position(ties, exits.state), 0)) as state,
+        arg_min(exits.state, coalesce(array_position(ties, exits.state), 0)) as state,
         min(exits.state) <> max(exits.state) and not bool_and(list_contains(ties, exits.state)) as is_unordered
     from query_table(exits_table) as exits
     inner join lm_earliest_exits as earliest on earliest.subject_id = exits.subject_id
@@ -63,7 +63,7 @@ lm_sequence as (
         lead(entries.time) over history as next_start,
         lead(entries.state) over history as following_state
     from lm_entries as entries
-    window history as (partition by entries.subject_id order by entries.time, list_position(ties, entries.state))
+    window history as (partition by entries.subject_id order by entries.time, array_position(ties, entries.state))
 )
 
 select

@@ -1,20 +1,23 @@
 -- Checks on `followup` (subject_id, entry, time, event), with event as text.
 
+-- Adds `fault` and `example`, for lm_faults.
+create or replace temp macro lm_mark_followup(followup_table) as table
+select
+    followup.*,
+    case
+        when followup.subject_id is null then 'empty:subject_id'
+        when not lm_is_finite(followup.time) then 'empty:time'
+        when not lm_is_finite(followup.entry) then 'empty:entry'
+        when followup.event is null then 'empty:event'
+        when followup.time < followup.entry and not lm_same_time(followup.time, followup.entry)
+            then 'backwards:time'
+    end as fault,
+    'subject ' || lm_show(followup.subject_id) || ', from ' || lm_show(followup.entry)
+        || ' to time ' || lm_show(followup.time) as example
+from query_table(followup_table) as followup;
+
 create or replace temp macro lm_check_followup(followup_table) as table
-with lm_marked_followup as (
-    select
-        case
-            when followup.subject_id is null then 'empty:subject_id'
-            when not lm_is_finite(followup.time) then 'empty:time'
-            when not lm_is_finite(followup.entry) then 'empty:entry'
-            when followup.event is null then 'empty:event'
-            when followup.time < followup.entry and not lm_same_time(followup.time, followup.entry)
-                then 'backwards:time'
-        end as fault,
-        'subject ' || lm_show(followup.subject_id) || ', from ' || lm_show(followup.entry)
-            || ' to time ' || lm_show(followup.time) as example
-    from query_table(followup_table) as followup
-)
+with lm_marked_followup as (select * from lm_mark_followup(followup_table))
 
 select * from lm_faults('lm_marked_followup', 'followup');
 

@@ -8,24 +8,27 @@ create or replace temp macro lm_is_bad_risk(p, model_name, points) as
         else not list_contains(points, model_name)
     end;
 
+-- Adds `fault` and `example`, for lm_faults.
+create or replace temp macro lm_mark_predictions(predictions_table, points) as table
+select
+    predictions.*,
+    case
+        when predictions.subject_id is null then 'empty:subject_id'
+        when predictions.model is null then 'empty:model'
+        when not lm_is_finite(predictions.landmark) then 'empty:landmark'
+        when not lm_is_finite(predictions.horizon) then 'empty:horizon'
+        when predictions.horizon <= 0 then 'horizon_range:horizon'
+        when lm_is_bad_risk(predictions.risk, predictions.model, points) then 'risk_range:risk'
+        when predictions.as_of > predictions.landmark + lm_tolerance(predictions.landmark, predictions.horizon)
+            then 'future:as_of'
+    end as fault,
+    'subject ' || lm_show(predictions.subject_id) || ', landmark ' || lm_show(predictions.landmark)
+        || ', risk ' || lm_show(predictions.risk)
+        || coalesce(', as of ' || cast(predictions.as_of as varchar), '') as example
+from query_table(predictions_table) as predictions;
+
 create or replace temp macro lm_check_predictions(predictions_table, points) as table
-with lm_marked_predictions as (
-    select
-        case
-            when predictions.subject_id is null then 'empty:subject_id'
-            when predictions.model is null then 'empty:model'
-            when not lm_is_finite(predictions.landmark) then 'empty:landmark'
-            when not lm_is_finite(predictions.horizon) then 'empty:horizon'
-            when predictions.horizon <= 0 then 'horizon_range:horizon'
-            when lm_is_bad_risk(predictions.risk, predictions.model, points) then 'risk_range:risk'
-            when predictions.as_of > predictions.landmark + lm_tolerance(predictions.landmark, predictions.horizon)
-                then 'future:as_of'
-        end as fault,
-        'subject ' || lm_show(predictions.subject_id) || ', landmark ' || lm_show(predictions.landmark)
-            || ', risk ' || lm_show(predictions.risk)
-            || coalesce(', as of ' || cast(predictions.as_of as varchar), '') as example
-    from query_table(predictions_table) as predictions
-)
+with lm_marked_predictions as (select * from lm_mark_predictions(predictions_table, points))
 
 select * from lm_faults('lm_marked_predictions', 'predictions');
 

@@ -5,9 +5,9 @@ create or replace temp macro lm_statuses() as table
 select codes.status, lm_status_name(codes.status) as line
 from (select unnest([1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13]) as status) as codes;
 
--- Reads: lm_outcomes, with a text column `level` for the subgroup.
+-- Reads: lm_outcomes, with `level` for the subgroup and `n_alike`, the number of subjects that a row stands for.
 create or replace temp macro lm_tally(outcomes_table) as table
-select outcomes.cell, outcomes.level, outcomes.status, outcomes.outcome, count(*) as n
+select outcomes.cell, outcomes.level, outcomes.status, outcomes.outcome, cast(sum(outcomes.n_alike) as bigint) as n
 from query_table(outcomes_table) as outcomes
 group by outcomes.cell, outcomes.level, outcomes.status, outcomes.outcome;
 

@@ -60,7 +60,7 @@ with lm_coding_cohort as not materialized (
 
 lm_coding_status as not materialized (select * from lm_eligibility('lm_coding_cohort', shortest, longest))
 
-select outcomes.*, 'all' as level from lm_outcomes('lm_coding_status', fates_table, kind) as outcomes;
+select outcomes.*, 'all' as level, 1 as n_alike from lm_outcomes('lm_coding_status', fates_table, kind) as outcomes;
 
 -- One row: the errors among some findings as a message, null if there are none.
 create or replace temp macro lm_problems(findings_table) as table
@@ -129,7 +129,7 @@ lm_census as not materialized (select * from lm_code('lm_census_pairs', fates_ta
 
 lm_scored as (
     select
-        scored.cell, scored.level, scored.sample, scored.is_first, scored.status, scored.outcome, scored.elapsed,
+        scored.cell, scored.level, scored.n_alike, scored.sample, scored.is_first, scored.status, scored.outcome, scored.elapsed,
         scored.horizon, scored.tolerance, scored.risk
     from lm_code('lm_scored_pairs', fates_table, kind, one_stay, true, shortest, longest) as scored
 ),

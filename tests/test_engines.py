@@ -52,7 +52,10 @@ class Postgres:
                 copy.write_row(list(row.values()))
 
     def rows(self, sql):
-        return self.owner.con.execute(sql).fetchall()
+        cursor = self.owner.con.execute(sql)
+        while cursor.nextset():
+            pass
+        return cursor.fetchall()
 
 
 class Spark:

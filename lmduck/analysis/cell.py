@@ -1,4 +1,4 @@
-"""Finishes one landmark and horizon, for the whole cohort and each subgroup."""
+"""Finishes cells, each for the whole cohort and for every subgroup."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,6 +14,7 @@ from lmduck.analysis.formulas import formulas, weighted_sums
 from lmduck.analysis.plan import Plan, Subgroup
 from lmduck.analysis.sample import Columns, Sample
 from lmduck.cohort.cells import Cell
+from lmduck.numeric.arrays import sort_order
 
 if TYPE_CHECKING:
     from lmduck.analysis.bootstrap import BlockMap
@@ -28,25 +29,27 @@ class FinishedCell:
     details: dict[str, list[pa.Table]] = field(default_factory=dict)
 
 
-def finish_cell(plan: Plan, cell: Cell, rows: pa.Table, over_blocks: "BlockMap" = map) -> FinishedCell:
-    finished = FinishedCell(cell)
-    for samples in _samples(plan, cell, rows):
-        if plan.wants_estimates:
-            finished.estimates |= _estimate(plan, samples, over_blocks)
-        if plan.wants_details:
-            for name, parts in details(samples).items():
-                finished.details.setdefault(name, []).extend(parts)
-    return finished
+CellRows = tuple[Cell, pa.Table]
+
+
+def finish_cells(plan: Plan, cells: list[CellRows], over_blocks: "BlockMap" = map) -> list[FinishedCell]:
+    """Cells with the same models, and somebody evaluable. Finishing small ones together spares calls to SQL."""
+    finished = {cell.number: FinishedCell(cell) for cell, _ in cells}
+    for grouping in zip(*(_samples(plan, *each) for each in cells), strict=True):
+        samples = [sample for own in grouping for sample in own]
+        for sample, estimates in _estimate(plan, samples, over_blocks) if plan.wants_estimates else ():
+            finished[sample.cell.number].estimates[sample.subgroup] = estimates
+        for name, parts in details(samples).items() if plan.wants_details else ():
+            finished[cells[0][0].number].details.setdefault(name, []).extend(parts)
+    return list(finished.values())
 
 
 def _samples(plan: Plan, cell: Cell, rows: pa.Table) -> Iterator[list[Sample]]:
     """The samples of one grouping at a time, since each grouping is a copy of the cell."""
-    if not len(rows):
-        return
     columns = Columns.of(plan, rows)
     if plan.replicates:
         # Every replicate walks the rows by risk, which is fastest if they are stored that way.
-        columns = columns.take(np.argsort(columns.numbers[f"risk_{cell.models[0]}"]))
+        columns = columns.take(sort_order(columns.numbers[f"risk_{cell.models[0]}"])[0])
     yield [Sample(plan, cell, plan.subgroups[0], columns)]
     for i, group in list(enumerate(plan.levels))[1:]:
         codes, levels = columns.factors[f"level_{i}"]
@@ -58,13 +61,12 @@ def _samples(plan: Plan, cell: Cell, rows: pa.Table) -> Iterator[list[Sample]]:
         ]
 
 
-def _estimate(plan: Plan, samples: list[Sample], over_blocks: "BlockMap") -> dict[Subgroup, Estimates]:
+def _estimate(plan: Plan, samples: list[Sample], over_blocks: "BlockMap") -> Iterator[tuple[Sample, Estimates]]:
     wanted = formulas(plan)
     sums = weighted_sums(plan, samples, [sample.weights for sample in samples], wanted)
     evaluated = [formula.with_gradient(own) for formula, own in zip(wanted, sums, strict=True)]
-    found = {}
     for i, sample in enumerate(samples):
-        estimates = found[sample.subgroup] = Estimates.empty(plan, sample.fault)
+        estimates = Estimates.empty(plan, sample.fault)
         for formula, (values, gradients) in zip(wanted, evaluated, strict=True):
             add_formula(sample, estimates, formula, values[i], gradients[i])
         if not sample.fault:
@@ -75,4 +77,4 @@ def _estimate(plan: Plan, samples: list[Sample], over_blocks: "BlockMap") -> dic
                 add_replicates(sample, estimates, wanted, over_blocks)
         diagnose(sample, estimates)
         estimates.findings = sample.findings
-    return found
+        yield sample, estimates

@@ -26,7 +26,7 @@ _DECISION_THRESHOLDS = np.append(np.arange(1, 20) / 1000, np.arange(2, 100) / 10
 
 
 def details(samples: list[Sample]) -> dict[str, list[pa.Table]]:
-    """For the samples of one grouping in one cell."""
+    """For the samples of one grouping."""
     found: dict[str, list[pa.Table]] = {"sensitivity": _sensitivity(samples), "calibration": [], "curves": []}
     plan = samples[0].plan
     if weighted := [sample for sample in samples if not sample.fault]:
@@ -126,7 +126,11 @@ def _threshold_curves(sample: Sample, model: int) -> Iterator[dict[str, Any]]:
     decisions = np.union1d(_DECISION_THRESHOLDS, [c for c in sample.plan.thresholds if 0 <= c < 1])
     cutoffs = [corners, np.array([sample.plan.cutoff(c) for c in decisions]), np.full(len(decisions), -np.inf)]
     sums = np.stack(ranking.confusion(weights, np.concatenate(cutoffs)), axis=-1)
-    metrics = evaluate(sums, np.concatenate([np.zeros(len(corners)), decisions, decisions]))
+    metrics = evaluate(
+        ("sensitivity", "specificity", "ppv", "net_benefit"),
+        sums,
+        np.concatenate([np.zeros(len(corners)), decisions, decisions]),
+    )
 
     sensitivity, specificity, ppv = (metrics[name][: len(corners)] for name in ("sensitivity", "specificity", "ppv"))
     if not np.isnan(sensitivity[0] + specificity[0]):

@@ -97,7 +97,7 @@ def _centred(values: Floats) -> Floats:
 def _balance(sample: Sample) -> Iterator[Row]:
     """Compare those censored early with those whose outcome is known."""
     plan, columns = sample.plan, sample.columns
-    censored_rows = np.flatnonzero(sample.censored)
+    censored_rows = sample.steps.censored_rows
     for model, risk in sample.risks.items():
         centred = _centred(risk)
         spread, mean = np.sqrt(dot(centred, centred) / sample.n), risk[0] - centred[0]

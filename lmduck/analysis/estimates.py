@@ -10,13 +10,14 @@ from lmduck.analysis.formulas import Formula
 from lmduck.analysis.plan import Plan
 from lmduck.analysis.sample import Sample
 from lmduck.findings import Finding
-from lmduck.numeric.arrays import COMPETING, Floats, Ints
+from lmduck.numeric.arrays import COMPETING, Floats, Ints, dot
 from lmduck.numeric.logistic import Recalibration
 from lmduck.numeric.smooth import fit_curve
 from lmduck.numeric.units import sum_within
 
 # A variance this small beside the terms that cancelled to give it is rounding error.
 CANCELLED = 1e-12
+_FEW_ROWS = 8
 
 
 @dataclass
@@ -53,9 +54,11 @@ def by_unit(sample: Sample, influence: Floats) -> tuple[Ints | None, Floats]:
 
 
 def products(rows: Floats) -> Floats:
-    """rows @ rows.T, in pieces that stay in the cache and are too small for BLAS to start threads."""
-    pieces = (rows[:, start : start + 8192] for start in range(0, rows.shape[1], 8192))
-    return sum((piece @ piece.T for piece in pieces), np.zeros((len(rows), len(rows))))
+    """rows @ rows.T. For a few rows, BLAS is slower than their dot products, and starts threads."""
+    if len(rows) > _FEW_ROWS:
+        return rows @ rows.T
+    upper = np.array([[dot(one, other) if i <= j else 0 for j, other in enumerate(rows)] for i, one in enumerate(rows)])
+    return upper + np.triu(upper, 1).T
 
 
 def _add_spread(sample: Sample, into: Estimates, influence: Floats, gradient: Floats, places: list[int]) -> None:

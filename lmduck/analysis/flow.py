@@ -7,7 +7,7 @@ from lmduck.analysis.plan import Subgroup
 from lmduck.analysis.series import Counts
 from lmduck.catalogue import COUNTS
 from lmduck.cohort.coding import Cohort
-from lmduck.engines.calculator import calculate
+from lmduck.engines.calculator import calculate_rows
 
 
 def flow_table(cohort: Cohort) -> pa.Table:
@@ -32,5 +32,5 @@ def cell_counts(cohort: Cohort) -> Counts:
     return {
         (row["cell"], Subgroup(grouping.name, row["level"])): tuple(int(row[name]) for name in COUNTS)
         for grouping, flow in zip(cohort.groupings, cohort.flows, strict=True)
-        for row in calculate("lm_counts", flow).to_pylist()
+        for row in calculate_rows("lm_counts", flow)
     }

@@ -1,5 +1,6 @@
 """The metrics that are formulas of weighted sums. SQL holds the formulas; this asks it for values and gradients."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from lmduck.analysis.plan import Plan
 from lmduck.analysis.sample import Sample
-from lmduck.engines.calculator import calculate
+from lmduck.engines.calculator import calculate_numbers
 from lmduck.numeric.arrays import Floats, ratio
 from lmduck.numeric.terms import CONFUSION, MEANS, Term
 
@@ -34,7 +35,7 @@ class Formula:
 
     def evaluate(self, sums: Floats) -> Floats:
         """From sums along the last axis, to metrics along it."""
-        metrics = evaluate(sums.reshape(-1, sums.shape[-1]), self.threshold)
+        metrics = evaluate(self.places, sums.reshape(-1, sums.shape[-1]), self.threshold)
         return np.stack([metrics[name] for name in self.places], axis=-1).reshape(*sums.shape[:-1], -1)
 
     def with_gradient(self, sums: Floats) -> tuple[Floats, Floats]:
@@ -47,21 +48,21 @@ class Formula:
         return values[..., 0, :], np.nan_to_num(gradient).swapaxes(-1, -2)
 
 
-def evaluate(sums: Floats, threshold: float | Floats | None) -> dict[str, Floats]:
+def evaluate(metrics: Iterable[str], sums: Floats, threshold: float | Floats | None) -> dict[str, Floats]:
     columns = dict(zip(MEANS if threshold is None else CONFUSION, np.ascontiguousarray(sums.T), strict=True))
     columns["sample"] = np.arange(len(sums))
     if threshold is None:
-        metrics = calculate("lm_metrics", pa.table(columns))
-    else:
-        metrics = calculate("lm_threshold_metrics", pa.table(columns | {"threshold": np.zeros(len(sums)) + threshold}))
-    return {name: metrics[name].to_numpy() for name in metrics.column_names}
+        return calculate_numbers(metrics, "lm_metrics", pa.table(columns))
+    return calculate_numbers(
+        metrics, "lm_threshold_metrics", pa.table(columns | {"threshold": np.zeros(len(sums)) + threshold})
+    )
 
 
 @cache
 def _reads(of_means: bool) -> dict[str, set[str]]:
     """Which metrics read each sum, found by making it NaN."""
     terms = MEANS if of_means else CONFUSION
-    metrics = evaluate(np.where(np.eye(len(terms)), np.nan, 1), None if of_means else 0.5)
+    metrics = evaluate(["*"], np.where(np.eye(len(terms)), np.nan, 1), None if of_means else 0.5)
     return {term: {name for name, values in metrics.items() if np.isnan(values[i])} for i, term in enumerate(terms)}
 
 
@@ -73,12 +74,14 @@ def formulas(plan: Plan) -> list[Formula]:
 def weighted_rows(samples: list[Sample], weights: list[Floats], with_units: bool = False) -> pa.Table:
     """Rows for sql/41_sums.sql. `sample` counts through the models of each sample in turn."""
     batches = []
+    # DuckDB groups by a one-byte key without hashing.
+    numbering = np.int8 if len(samples) * len(samples[0].risks) < 128 else np.int32
     for sample, weight in zip(samples, weights, strict=True):
         units = (
             {"unit": np.arange(sample.n, dtype=np.int32) if sample.unit is None else sample.unit} if with_units else {}
         )
         for risk in sample.risks.values():
-            number = np.full(sample.n, len(batches), np.int32)
+            number = np.full(sample.n, len(batches), numbering)
             batches.append(
                 pa.record_batch({"sample": number, "outcome": sample.outcome, "risk": risk, "weight": weight, **units})
             )
@@ -87,17 +90,20 @@ def weighted_rows(samples: list[Sample], weights: list[Floats], with_units: bool
 
 def weighted_sums(plan: Plan, samples: list[Sample], weights: list[Floats], wanted: list[Formula]) -> list[Floats]:
     """For each formula, its sums by sample, model and term."""
-    rows, found = weighted_rows(samples, weights), {}
+    rows = weighted_rows(samples, weights)
+    found: dict[float | None, Floats] = {}
 
-    def shaped(sums: pa.Table, terms: dict[str, Term]) -> Floats:
-        order = np.lexsort([sums[key].to_numpy() for key in ("sample", "threshold") if key in sums.column_names])
-        stacked = np.stack([sums[name].to_numpy() for name in terms], axis=-1)[order]
-        return stacked.reshape(-1, len(samples), len(samples[0].risks), len(terms))
+    def summed(formula: Formula, macro: str, *thresholds: pa.Table) -> Floats:
+        keys = ["sample", *["threshold"] * len(thresholds)]
+        sums = calculate_numbers([*keys, *formula.needed], macro, rows, *thresholds)
+        order = np.lexsort([sums[key] for key in keys])
+        stacked = np.stack([sums.get(name, np.zeros(len(order))) for name in formula.terms], axis=-1)[order]
+        return stacked.reshape(-1, len(samples), len(samples[0].risks), len(formula.terms))
 
-    if any(formula.threshold is None for formula in wanted):
-        (found[None],) = shaped(calculate("lm_sums", rows), MEANS)
+    if wanted and wanted[0].threshold is None:
+        (found[None],) = summed(wanted[0], "lm_sums")
     if thresholds := [formula.threshold for formula in wanted if formula.threshold is not None]:
         cutoffs, position = np.unique([plan.cutoff(threshold) for threshold in thresholds], return_inverse=True)
-        sums = shaped(calculate("lm_threshold_sums", rows, pa.table({"threshold": cutoffs})), CONFUSION)
+        sums = summed(wanted[-1], "lm_threshold_sums", pa.table({"threshold": cutoffs}))
         found |= dict(zip(thresholds, sums[position], strict=True))
     return [found[formula.threshold] for formula in wanted]

@@ -10,10 +10,9 @@ import numpy as np
 
 from lmduck import limits
 from lmduck.analysis import schedule
-from lmduck.analysis.cell import FinishedCell
+from lmduck.analysis.cell import CellRows, FinishedCell
 from lmduck.analysis.flow import cell_counts, flow_table
 from lmduck.analysis.plan import Plan, make_plan
-from lmduck.analysis.schedule import CellRows
 from lmduck.analysis.series import Counts, Output
 from lmduck.cohort.coding import Cohort
 from lmduck.cohort.study import Study, prepare
@@ -125,7 +124,7 @@ def details_of(done: Run) -> Output:
     output = Output()
     for plan, cells in done.retained:
         plan = replace(plan, wants_estimates=False, wants_details=True, replicates=range(0))
-        batches = [(len(each[1]), partial(list, [each])) for each in cells]
+        batches = [(0, partial(list, cells))] * bool(cells)
         budget = schedule.rows_in_flight(done.protocol.memory_limit)
         output.absorb(
             schedule.summarise(

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from lmduck.analysis.cell import FinishedCell, finish_cell
+from lmduck.analysis.cell import CellRows, FinishedCell, finish_cells
 from lmduck.analysis.plan import Plan
 from lmduck.analysis.series import Counts, Output, summarise_series
 from lmduck.cohort.cells import Cell
@@ -19,10 +20,11 @@ from lmduck.findings import InputError
 from lmduck.numeric.arrays import Floats
 from lmduck.progress import Progress
 
-CellRows = tuple[Cell, pa.Table]
+T = TypeVar("T")
 
 _FEWEST_ROWS_A_FETCH = 1_000_000
 _MOST_FETCHES = 24
+_ROWS_A_JOB = 200_000
 _ROWS_IN_FLIGHT = 4_000_000
 BYTES_A_ROW = 200
 
@@ -40,15 +42,7 @@ def fetch_batches(cohort: Cohort, sizes: list[int]) -> Iterator[tuple[int, Calla
     """The number of rows in each batch of cells, and a function that fetches it. Small cells share one scan."""
     budget = rows_in_flight(cohort.context.protocol.memory_limit)
     most = min(max(_FEWEST_ROWS_A_FETCH, sum(sizes) // _MOST_FETCHES), budget)
-    batches: list[list[Cell]] = []
-    n_rows = most + 1
-    for cell in cohort.cells:
-        if sizes[cell.number]:
-            if n_rows + sizes[cell.number] > most:
-                batches.append([])
-                n_rows = 0
-            batches[-1].append(cell)
-            n_rows += sizes[cell.number]
+    batches = _packed((cell for cell in cohort.cells if sizes[cell.number]), lambda cell: sizes[cell.number], most)
 
     def fetcher(cells: list[Cell]) -> Callable[[], list[CellRows]]:
         def fetch() -> list[CellRows]:
@@ -67,7 +61,7 @@ def fetch_batches(cohort: Cohort, sizes: list[int]) -> Iterator[tuple[int, Calla
 
         return fetch
 
-    return ((sum(sizes[cell.number] for cell in cells), fetcher(cells)) for cells in batches)
+    return ((n_rows, fetcher(cells)) for n_rows, cells in batches)
 
 
 @contextmanager
@@ -88,26 +82,40 @@ def finish_locally(
     progress: Progress,
 ) -> Iterator[FinishedCell]:
     """Cells in order. Threads share out the cells or, in a bootstrap, each cell's replicates."""
-    with _pool(workers) as pool:
-        if plan.replicates:
-            for _, fetch in batches:
-                for cell, rows in fetch():
-                    shares = _Shares(pool, progress, len(rows), len(plan.replicates) * len(plan.subgroups))
-                    yield finish_cell(plan, cell, rows, shares.over_blocks)
-            return
-
-        pending: deque[tuple[int, Future[FinishedCell]]] = deque()
+    # Cells wait for the interpreter lock and end unevenly, so a spare thread keeps the cores busy.
+    with _pool(workers + (workers > 1 and not plan.replicates)) as pool:
+        pending: deque[tuple[int, Future[list[FinishedCell]]]] = deque()
 
         def drain(room: int) -> Iterator[FinishedCell]:
             while pending and sum(n_rows for n_rows, _ in pending) > room:
                 n_rows, future = pending.popleft()
-                yield future.result()
+                yield from future.result()
                 progress.advance(n_rows)
 
         for n_rows, fetch in batches:
             yield from drain(budget - n_rows)
-            pending.extend((len(rows), pool.submit(finish_cell, plan, cell, rows)) for cell, rows in fetch())
+            for n_own, job in _jobs(fetch(), _ROWS_A_JOB // len(plan.subgroups)):
+                if plan.replicates:
+                    shares = _Shares(pool, progress, n_own, len(job) * len(plan.replicates) * len(plan.subgroups))
+                    yield from finish_cells(plan, job, shares.over_blocks)
+                else:
+                    pending.append((n_own, pool.submit(finish_cells, plan, job)))
+            del job
         yield from drain(0)
+
+
+def _jobs(cells: list[CellRows], most_rows: int) -> Iterator[tuple[int, list[CellRows]]]:
+    for _, alike in groupby(cells, lambda each: (each[0].horizon, each[0].models)):
+        yield from _packed(alike, lambda each: len(each[1]), most_rows)
+
+
+def _packed(items: Iterable[T], size: Callable[[T], int], most: int) -> list[tuple[int, list[T]]]:
+    """Runs of items, with their total size, which is at most `most` unless there is only one item."""
+    packs: list[tuple[int, list[T]]] = []
+    for item in items:
+        total, members = packs.pop() if packs and packs[-1][0] + size(item) <= most else (0, [])
+        packs.append((total + size(item), [*members, item]))
+    return packs
 
 
 class _Shares:
@@ -151,7 +159,7 @@ def finish_on_spark(cohort: Cohort, plan: Plan, counts: Counts) -> Output:
     def one_cell(rows: pa.Table) -> pa.Table:
         cell = plan.cells[rows["cell"][0].as_py()]
         try:
-            return packed(cell.horizon, finish_cell(plan, cell, rows))
+            return packed(cell.horizon, finish_cells(plan, [(cell, rows)])[0])
         except InputError as error:
             return packed(cell.horizon, error)
 

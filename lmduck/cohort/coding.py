@@ -8,7 +8,7 @@ from lmduck import limits
 from lmduck.cohort import logs
 from lmduck.cohort.cells import Cell, define_cells, stated_grid
 from lmduck.cohort.context import SUBJECT, Context
-from lmduck.cohort.covariates import TOO_MANY_LEVELS, WHOLE, grouping, level_sql, rule_with
+from lmduck.cohort.covariates import TOO_MANY_LEVELS, WHOLE, grouping, level_sql, names_in_flow, names_in_use, rule_with
 from lmduck.cohort.history import HISTORY_INPUTS, History
 from lmduck.cohort.risks import Risks
 from lmduck.cohort.targets import Target
@@ -27,7 +27,8 @@ class Cohort:
     def __init__(self, context: Context, history: History, risks: Risks | None, target: Target) -> None:
         self.context, self.target, self._history = context, target, history
         self._engine, self._protocol = context.engine, context.protocol
-        self._fates, clocks = history.fates(target)
+        self._by_stay = history.fates(target)
+        self._fates, clocks = self._by_stay.relation, self._by_stay.clocks
         self._risks_label = risks.label if risks else ""
         self._placed = risks.place(target, clocks) if risks else None
         if self._placed:
@@ -47,7 +48,8 @@ class Cohort:
         context, engine = self.context, self._engine
         cohort = engine.step("lm_cohort", pairs, self._history.one_stay)
         joins = [self._measured] if self._measured else []
-        if unscored and self._placed and (columns := context.columns_from(self._risks_label)):
+        read = map(context.covariate, names_in_use(self._protocol) if unscored else [])
+        if self._placed and (columns := list({each.column: None for each in read if each.input == self._risks_label})):
             joins.append(f"(select subject_id, cell, {', '.join(columns)} from {self._placed.wide}) as given")
         required = self._protocol.measurements.required if self._protocol.measurements else []
         listed = [
@@ -130,8 +132,8 @@ class Cohort:
             source += f" left join {numbered} on unit_key = {unit_key(context)}"
         complete = [*self._protocol.censoring.covariates, *([stated.cluster] if stated.cluster else [])]
         listed = [
-            "status",
-            *(f"{self.censoring_columns.get(name, name)} as {name}" for name in self.fetched_columns),
+            "status, cast(cell as smallint) as cell",
+            *(f"{self.censoring_columns.get(name, name)} as {name}" for name in self.fetched_columns[1:]),
             *(["subject_id"] if complete or self._protocol.censoring.column else []),
             *(f"{context.covariate(name).column} is null as lacks_{i}" for i, name in enumerate(complete)),
         ]
@@ -139,16 +141,19 @@ class Cohort:
         self._check_scored(complete)
 
         flows = []
+        census_rows = self._census_for_counting()
         for i, each in enumerate(self.groupings):
             level = f"level_{i}" if i else each.sql
             census, scored = (
                 engine.fetch(
                     call(
                         "lm_tally",
-                        engine.define("levels", f"select cell, status, outcome, {level} as level from {rows}"),
+                        engine.define(
+                            "levels", f"select cell, status, outcome, {level} as level, {n} as n_alike from {rows}"
+                        ),
                     )
                 )
-                for rows in (self.census, self.kept)
+                for rows, n in ((census_rows, "n_alike"), (self.kept, "1"))
             )
             limits.require_at_most(
                 limits.LEVELS, len(census["level"].unique()), f"levels of `{each.name}`", TOO_MANY_LEVELS
@@ -166,6 +171,20 @@ class Cohort:
         self.levels.insert(0, ["all"])
         n_cells = len(self.cells) * sum(map(len, self.levels))
         limits.require_at_most(limits.CELLS, n_cells, "cells", "Use fewer landmarks, horizons or subgroups in one run.")
+
+    def _census_for_counting(self) -> str:
+        """Follow-up times repeat, so stays that are alike are coded once unless a subject's identity matters."""
+        read = [self.context.covariate(name) for name in names_in_flow(self._protocol)]
+        if (
+            not self._history.one_stay
+            or self._measured
+            or any(covariate.input not in HISTORY_INPUTS for covariate in read)
+        ):
+            return self.census
+        alike = self._by_stay.collapsed(list({covariate.column: None for covariate in read}))
+        return self._coded(
+            self._engine.define("pairs", f"select * from {alike} cross join {self._grid}"), unscored=True
+        )
 
     def _check_scored(self, complete: list[str]) -> None:
         context, censoring = self.context, self._protocol.censoring

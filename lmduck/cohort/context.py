@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from lmduck.engines.base import Engine
-from lmduck.engines.calculator import calculate
+from lmduck.engines.calculator import calculate_rows
 from lmduck.engines.macros import call
 from lmduck.findings import Finding, refuse_errors
 from lmduck.inputs.names import normalised
@@ -16,7 +16,7 @@ from lmduck.protocol import Protocol
 
 @cache
 def _rules() -> dict[str, dict[str, str]]:
-    return {row["rule"]: row for row in calculate("lm_rules").to_pylist()}
+    return {row["rule"]: row for row in calculate_rows("lm_rules")}
 
 
 @dataclass

@@ -38,18 +38,23 @@ def _rule_columns(tree: Any) -> list[Any]:
     return list(tree.find_all(exp.Column))
 
 
+def names_in_flow(protocol: Protocol) -> list[str]:
+    """The covariates that decide a subject's line in the flow."""
+    rule = protocol.target.eligible
+    names = [*protocol.by, *(protocol.measurements.required if protocol.measurements else [])]
+    return names + ([column.name for column in _rule_columns(_parsed_rule(rule))] if rule else [])
+
+
 def names_in_use(protocol: Protocol) -> list[str]:
-    censoring, uncertainty, rule = protocol.censoring, protocol.uncertainty, protocol.target.eligible
+    censoring, uncertainty = protocol.censoring, protocol.uncertainty
     names = [
-        *protocol.by,
+        *names_in_flow(protocol),
         *censoring.strata,
         *censoring.covariates,
         censoring.column,
         uncertainty.cluster,
         *uncertainty.strata,
     ]
-    names += protocol.measurements.required if protocol.measurements else []
-    names += [column.name for column in _rule_columns(_parsed_rule(rule))] if rule else []
     return list(dict.fromkeys(name for name in names if name))
 
 

@@ -4,15 +4,16 @@ import pyarrow as pa
 
 from lmduck.cohort.context import NO_TEXT, NO_TIME, SUBJECT, Context
 from lmduck.cohort.targets import Target
-from lmduck.engines.calculator import calculate
+from lmduck.engines.base import Engine
+from lmduck.engines.calculator import calculate_rows
 from lmduck.engines.macros import call, literal
 from lmduck.findings import Finding
 
 HISTORY_INPUTS = ("followup", "stays", "subjects", "events")
 _LINKED = "subject_id, state, start, stop, entered, stay_number, next_start, goes_on, next_state, moves"
 _FATES = (
-    "subject_id, start, stop, stay_number, next_start, since, clock_zero, "
-    "status_during, status_after, in_target, ends_in_target, fate, fate_time"
+    *("subject_id", "start", "stop", "stay_number", "next_start", "since", "clock_zero"),
+    *("status_during", "status_after", "in_target", "ends_in_target", "fate", "fate_time"),
 )
 
 
@@ -28,13 +29,28 @@ def exits_sql(subjects: str, exits: dict[str, str]) -> str:
     )
 
 
+class Fates:
+    """The stays with their fates, for one target."""
+
+    def __init__(self, engine: Engine, kept: str, varying: list[str], fixed: str, clocks: str | None) -> None:
+        self._engine, self._kept, self._varying, self._fixed = engine, kept, varying, fixed
+        self.relation = engine.define("fates", f"select *, 1 as n_alike{fixed} from {kept}")
+        self.clocks = clocks  # Each subject's time zero, unless it is the origin.
+
+    def collapsed(self, covariates: list[str]) -> str:
+        """One row for all stays that are alike but for their subject, which is enough for counting."""
+        key = ", ".join([*self._varying[1:], *covariates])
+        alike = f"select {key}, min(subject_id) as subject_id, count(*) as n_alike from {self._kept} group by {key}"
+        return self._engine.define("alike", f"select *{self._fixed} from ({alike}) as alike")
+
+
 class History:
     def __init__(self, context: Context) -> None:
         self._context, self._engine, self._stated = context, context.engine, context.protocol.target
         self.one_stay = "followup" in context.inputs
         self._states: pa.Table
-        if "subjects" in context.inputs:
-            self._check_unique("subjects", context.inputs["subjects"].relation)
+        if (subjects := context.inputs.get("subjects")) and self._engine.may_repeat(subjects.relation, "subject_id"):
+            context.check("lm_check_unique_subjects", subjects.relation, "subjects")
         if self.one_stay:
             self.stays = self._from_followup()
         else:
@@ -51,27 +67,25 @@ class History:
         if "stays" in context.inputs or (self._stated.absorbing and not self.one_stay):
             context.check("lm_check_absorbing", self.stays, self._roles)
         if columns := context.columns_from("subjects"):
-            subjects = (
+            details = (
                 f"(select subject_id, {', '.join(columns)} from {context.inputs['subjects'].relation}) as subjects"
             )
             self.stays = self._engine.define(
-                "stays", f"select * from {self.stays} left join {subjects} using (subject_id)"
+                "stays", f"select * from {self.stays} left join {details} using (subject_id)"
             )
 
     @property
     def _censored(self) -> str:
         return "0" if self._stated.censored is None else self._stated.censored
 
-    def _check_unique(self, label: str, relation: str) -> None:
-        if self._engine.may_repeat(relation, "subject_id"):
-            self._context.check("lm_check_unique_subjects", relation, label)
-
     def _from_followup(self) -> str:
         context = self._context
         followup = context.with_defaults("followup", context.elapsed("followup"), entry="cast(0 as double)")
-        context.check("lm_check_followup", followup)
-        self._check_unique("followup", followup)
         self._states = self._engine.fetch(call("lm_codes", followup))
+        marked, n_rows = self._engine.step("lm_mark_followup", followup), sum(self._states["n"].to_pylist())
+        if self._engine.may_repeat(marked, "subject_id", n_rows, or_any="fault is not null"):
+            context.check("lm_check_followup", followup)
+            context.check("lm_check_unique_subjects", followup, "followup")
         return self._engine.step("lm_followup_stays", followup, self._censored)
 
     def _from_stays(self) -> str:
@@ -118,18 +132,17 @@ class History:
     def check_target(self, target: Target, is_stated: bool) -> None:
         stated, ends = self._stated, list(target.to_states)
         if self.one_stay:
-            faults = calculate(
+            faults = calculate_rows(
                 "lm_check_codes", self._states, ends, is_stated, self._censored, stated.censored is not None
             )
         else:
             listed = stated.absorbing
-            faults = calculate(
+            faults = calculate_rows(
                 "lm_check_states", self._states, target.from_state, ends, target.kind, listed or [], listed is not None
             )
-        self._context.record(faults.to_pylist())
+        self._context.record(faults)
 
-    def fates(self, target: Target) -> tuple[str, str | None]:
-        """The stays with their fates, and each subject's time zero if it is not the origin."""
+    def fates(self, target: Target) -> Fates:
         engine, stays, clocks = self._engine, self.stays, None
         covariates = "".join(f", {column}" for column in self._context.columns_from(*HISTORY_INPUTS))
         if self._context.needs_sojourn:
@@ -144,4 +157,27 @@ class History:
             stays = engine.define("clocked", f"select *, cast(0 as double) as clock_zero from {stays}")
         exits = engine.step("lm_exits", stays, self._roles, target.from_state, target.to_states, target.kind)
         fates = engine.step("lm_fates", exits, self.one_stay)
-        return engine.define("fates", f"select {_FATES}{covariates} from {fates}", keep=True), clocks
+        fixed = self._fixed_columns(target)
+        varying = [name for name in _FATES if name not in fixed]
+        kept = engine.define("fates", f"select {', '.join(varying)}{covariates} from {fates}", keep=True)
+        return Fates(engine, kept, varying, "".join(f", {sql} as {name}" for name, sql in fixed.items()), clocks)
+
+    def _fixed_columns(self, target: Target) -> dict[str, str]:
+        """Columns that are constant or unread in this run. Not storing them keeps the main join narrow."""
+        fixed = {}
+        if not self._context.needs_sojourn:
+            fixed["since"] = NO_TIME
+        if self._stated.clock == "origin":
+            fixed["clock_zero"] = "cast(0 as double)"
+        if target.kind != "occupy":
+            fixed |= {"in_target": "false", "ends_in_target": "false"}
+        if self.one_stay:
+            fixed |= {
+                "stay_number": "1",
+                "next_start": NO_TIME,
+                "fate_time": "stop",
+                "status_during": "cast(11 as smallint)",
+            }
+        if self.one_stay and "entry" not in self._context.inputs["followup"].kinds:
+            fixed["start"] = "cast(0 as double)"
+        return fixed

@@ -87,8 +87,11 @@ def measurements_at_landmarks(context: Context, cells: str, last_landmark: float
     check_conflicts(context, "measurements", log, last_landmark)
     latest = engine.step("lm_latest", log, cells, float("inf") if given.max_age is None else given.max_age)
     covariates = {key: context.covariates[key] for key in context.measured}
+    times = {
+        key: f"case when list_contains({literal(names)}, name) then time end" for key, names in context.measured.items()
+    }
     listed = ", ".join(
-        f"arg_max(value, time) filter (where list_contains({literal(context.measured[key])}, name)) as {covariate.column}"
+        f"arg_max(case when {times[key]} is not null then value end, {times[key]}) as {covariate.column}"
         for key, covariate in covariates.items()
     )
     wide = engine.define(

@@ -10,7 +10,7 @@ from lmduck.cohort import logs
 from lmduck.cohort.cells import Cell, Pair, define_cells, plan_cells, stated_grid
 from lmduck.cohort.context import NO_TIME, SUBJECT, Context
 from lmduck.cohort.targets import Target, Transition
-from lmduck.engines.calculator import calculate
+from lmduck.engines.calculator import calculate_rows
 from lmduck.engines.macros import literal
 from lmduck.findings import Finding, InputError, suggest
 
@@ -45,9 +45,7 @@ class Risks(ABC):
         """Check the models' names, and return those that give a point score."""
         limits.require_at_most(limits.MODELS, len(models), "models", "Check that `model` holds the model's name.")
         if len(models) > 1:
-            self._context.record(
-                calculate("lm_check_spelling", pa.table({"name": models}), self.label, "model").to_pylist()
-            )
+            self._context.record(calculate_rows("lm_check_spelling", pa.table({"name": models}), self.label, "model"))
         protocol = self._context.protocol
         points = getattr(protocol, self.label).points
         for name in [
@@ -138,7 +136,7 @@ class Predictions(Risks):
             )
             for transition in target.transitions
         ]
-        chosen = " or ".join(f"({condition or 'true'})" for condition in conditions)
+        chosen = " or ".join(condition or "true" for condition in conditions)
         as_of, join = ("as_of - clock_zero", f"left join {clocks} using (subject_id)") if clocks else ("as_of", "")
         listed = ", ".join(
             [
@@ -154,9 +152,11 @@ class Predictions(Risks):
 
     def check(self, target: Target, stays: str) -> None:
         own = self._own(target)
-        if not self._as_of_needs_clock():
-            self._context.check("lm_check_predictions", own, self._points)
-        if self._engine.may_repeat(own, "subject_id, landmark, horizon" + ", model" * ("model" in self._given)):
+        marked = self._engine.step("lm_mark_predictions", own, self._points)
+        key = "subject_id, landmark, horizon" + ", model" * ("model" in self._given)
+        if self._engine.may_repeat(marked, key, sum(row["n"] for row in self._survey), or_any="fault is not null"):
+            if not self._as_of_needs_clock():
+                self._context.check("lm_check_predictions", own, self._points)
             self._context.check("lm_check_unique_predictions", own)
         if n_empty := sum(row["n"] - row["n_risks"] for row in self._survey):
             self._context.record(

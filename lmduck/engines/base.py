@@ -22,6 +22,7 @@ class Engine(ABC):
         self._prefix = prefix or f"lm{secrets.token_hex(3)}"
         self._names = re.compile(rf"\b{self._prefix}_\d+_\w+")
         self._lazy: dict[str, str] = {}
+        self._schemas: dict[str, pa.Schema] = {}
         self._n_named = 0
 
     def __enter__(self) -> Self:
@@ -59,10 +60,12 @@ class Engine(ABC):
         return list(self.fetch(sql).to_pylist())
 
     def value(self, sql: str) -> Any:
-        return self.fetch(sql).column(0)[0].as_py()
+        return next(iter(self.rows(sql)[0].values()))
 
     def schema(self, relation: str) -> pa.Schema:
-        return self.fetch(f"select * from {relation} limit 0").schema
+        if relation not in self._schemas:
+            self._schemas[relation] = self.fetch(f"select * from {relation} limit 0").schema
+        return self._schemas[relation]
 
     def standalone(self, sql: str) -> str:
         """A translated query, preceded by the lazy relations that it reads."""
@@ -75,8 +78,8 @@ class Engine(ABC):
         clauses = [f"{name} as {body}" for name, body in self._lazy.items() if name in used]
         return "with " + ",\n".join(clauses) + f"\nselect * from ({sql}) as answer" if clauses else sql
 
-    def may_repeat(self, relation: str, key: str) -> bool:
-        """False only if the key columns are surely unique, which spares the full check."""
+    def may_repeat(self, relation: str, key: str, n_rows: int | None = None, or_any: str = "false") -> bool:
+        """False only if the key columns are surely unique and no row meets `or_any`, which spares the full checks."""
         return True
 
     def utc(self, zoned: str) -> str:

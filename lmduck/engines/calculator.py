@@ -2,13 +2,17 @@
 
 import os
 import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from lmduck.engines import macros
+from lmduck.numeric.arrays import Floats
 
 _loading = threading.Lock()
 
@@ -20,8 +24,8 @@ def _database(process: int) -> tuple[duckdb.DuckDBPyConnection, set[str]]:
     return duckdb.connect(config=settings), set()
 
 
-def calculate(macro: str, *arguments: Any) -> pa.Table:
-    """Call a table macro. Arguments that are Arrow tables are passed by name."""
+@contextmanager
+def _prepared(macro: str, arguments: tuple[Any, ...]) -> Iterator[tuple[duckdb.DuckDBPyConnection, str]]:
     tables = {f"argument_{i}": given for i, given in enumerate(arguments) if isinstance(given, pa.Table)}
     names = iter(tables)
     sql = macros.call(macro, *(next(names) if isinstance(given, pa.Table) else given for given in arguments))
@@ -35,4 +39,28 @@ def calculate(macro: str, *arguments: Any) -> pa.Table:
     with cursor:
         for name, table in tables.items():
             cursor.register(name, table)
+        yield cursor, sql
+
+
+def calculate(macro: str, *arguments: Any) -> pa.Table:
+    """Call a table macro. Arguments that are Arrow tables are passed by name."""
+    with _prepared(macro, arguments) as (cursor, sql):
         return cursor.sql(sql).to_arrow_table()
+
+
+def calculate_rows(macro: str, *arguments: Any) -> list[dict[str, Any]]:
+    with _prepared(macro, arguments) as (cursor, sql):
+        return as_rows(cursor.execute(sql))
+
+
+def calculate_numbers(columns: Iterable[str], macro: str, *arguments: Any) -> dict[str, Floats]:
+    """Only some columns, with NaN for null."""
+    with _prepared(macro, arguments) as (cursor, sql):
+        found = cursor.execute(sql.replace("*", ", ".join(columns), 1)).fetchnumpy()
+    return {name: np.ma.filled(values.astype(float, copy=False), np.nan) for name, values in found.items()}
+
+
+def as_rows(result: duckdb.DuckDBPyConnection) -> list[dict[str, Any]]:
+    """For small results: a relation would bind its query twice."""
+    names = [column[0] for column in result.description]
+    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]

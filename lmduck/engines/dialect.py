@@ -1,6 +1,7 @@
 """Rewrites a query for another engine, with the macros of sql/ written out in place."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from functools import cache
 
@@ -9,11 +10,15 @@ from sqlglot import exp
 
 from lmduck.engines import macros
 
+# PostgreSQL cannot estimate derived tables, and would pick quadratic joins and needless compilation.
+POSTGRES_SETTINGS = ("enable_nestloop = off", "jit = off", "timezone = 'UTC'")
+
 _HEADER = re.compile(r"create or replace temp macro \w+\((.*?)\) as( table)?\s(.*);", re.DOTALL)
 
 
 def translate(sql: str, dialect: str) -> str:
     tree = _inlined(sqlglot.parse_one(sql, "duckdb"))
+    _number_repeated_ctes(tree)
     if dialect != "duckdb":
         _rewrite_all(tree, _FIXES[dialect])
     return tree.sql(dialect, identify=True, pretty=True, unsupported_level=sqlglot.ErrorLevel.RAISE)
@@ -63,6 +68,17 @@ def _expanded(node: exp.Expr) -> exp.Expr | None:
     return exp.Paren(this=_inlined(body.this))
 
 
+def _number_repeated_ctes(tree: exp.Expr) -> None:
+    """A macro called twice defines its CTEs twice, and for Spark they all move to one list."""
+    seen: Counter[str] = Counter()
+    for cte in list(tree.find_all(exp.CTE)):
+        name, scope = cte.alias, cte.find_ancestor(exp.Query)
+        seen[name] += 1
+        if seen[name] > 1 and scope:
+            for owner in [cte.args["alias"], *(table for table in scope.find_all(exp.Table) if table.name == name)]:
+                owner.set("this", exp.to_identifier(f"{name}_{seen[name]}"))
+
+
 def _template(sql: str, dialect: str, **parts: exp.Expr) -> exp.Expr:
     tree = exp.Paren(this=sqlglot.parse_one(sql, dialect))
     for column in list(tree.find_all(exp.Column)):
@@ -70,18 +86,24 @@ def _template(sql: str, dialect: str, **parts: exp.Expr) -> exp.Expr:
     return tree
 
 
+def _is_epoch(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Anonymous) and node.name.lower() == "epoch_us"
+
+
 def _for_postgres(node: exp.Expr) -> exp.Expr | None:
     if isinstance(node, exp.ArgMax | exp.ArgMin):
         order = "desc nulls last" if isinstance(node, exp.ArgMax) else "nulls last"
         return _template(f"(array_agg(x order by y {order}))[1]", "postgres", x=node.this, y=node.expression)
-    if isinstance(node, exp.UnixMicros):
-        return _template("extract(epoch from x) * 1000000", "postgres", x=node.this)
+    if _is_epoch(node):
+        return _template("extract(epoch from x) * 1000000", "postgres", x=node.expressions[0])
     return None
 
 
 def _for_spark(node: exp.Expr) -> exp.Expr | None:
-    if isinstance(node, exp.UnixMicros):
-        return exp.UnixMicros(this=exp.cast(node.this.copy(), "timestamptz"))
+    if isinstance(node, exp.CTE):
+        node.set("materialized", None)
+    if _is_epoch(node):
+        return _template("unix_micros(cast(x as timestamp))", "spark", x=node.expressions[0])
     return None
 
 

@@ -1,14 +1,9 @@
 """The local engine: a private DuckDB, or the user's own connection."""
 
-import os
 import re
-import shutil
-import subprocess
-import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
@@ -17,6 +12,8 @@ import pyarrow as pa
 
 from lmduck.engines import macros
 from lmduck.engines.base import Engine
+from lmduck.engines.calculator import as_rows
+from lmduck.engines.private import private_database
 from lmduck.findings import InputError
 from lmduck.protocol import Protocol
 
@@ -28,6 +25,7 @@ OUT_OF_MEMORY = (
 _OUT_OF_DISK = (
     "The run ran out of disk space for spilled data. Set `temp_directory` to a larger disk, or raise `memory_limit`."
 )
+_FLAGGED = 2**64 - 1
 _HASHES_AT_ONCE = 32_000_000
 
 
@@ -37,12 +35,13 @@ class DuckEngine(Engine):
 
     def __init__(self, protocol: Protocol, borrowed: duckdb.DuckDBPyConnection | None = None) -> None:
         super().__init__()
-        self._loaded: set[str] = set()
-        self._is_borrowed = borrowed is not None
         self._hashes_at_once = min(_HASHES_AT_ONCE, (protocol.memory_limit or 2**60) // 48)
+        self._n_threads = protocol.workers
         with ExitStack() as stack:
             self._cleanup = stack
-            self._connection = borrowed or stack.enter_context(_connect(protocol, stack))
+            self._connection, self._loaded = (
+                (borrowed, set()) if borrowed else stack.enter_context(private_database(protocol))
+            )
             self._worker = stack.enter_context(ThreadPoolExecutor(1, "lmduck-sql"))
             if protocol.database:
                 self.execute(f"attach {macros.literal(protocol.database)} as source (read_only); use source")
@@ -69,17 +68,21 @@ class DuckEngine(Engine):
     def utc(self, zoned: str) -> str:
         return f"make_timestamp(epoch_us({zoned}))"
 
-    def may_repeat(self, relation: str, key: str) -> bool:
+    def rows(self, sql: str) -> list[dict[str, Any]]:
+        sql = self._with_macros(self.standalone(sql))
+        return self._run(lambda: as_rows(self._connection.execute(sql)))
+
+    def may_repeat(self, relation: str, key: str, n_rows: int | None = None, or_any: str = "false") -> bool:
         # Sorting hashes takes a fifth of the time of grouping by the key.
-        n_rows = self.value(f"select count(*) from {relation}")
-        n_parts = -(-n_rows // self._hashes_at_once)
+        n_parts = -(-(n_rows or self.value(f"select count(*) from {relation}")) // self._hashes_at_once)
         for part in range(n_parts):
             share = f"where digest % {n_parts} = {part}" if n_parts > 1 else ""
-            column = self.fetch(f"select hash({key}) as digest from {relation} {share}").column(0)
+            column = self.fetch(
+                f"select case when {or_any} then {_FLAGGED}::ubigint else hash({key}) end as digest from {relation} {share}"
+            ).column(0)
             digests = np.concatenate([np.zeros(0, np.uint64), *(chunk.to_numpy() for chunk in column.chunks)])
             del column
-            digests.sort()
-            if (digests[1:] == digests[:-1]).any():
+            if len(digests) and (_has_repeats(digests, self._n_threads) or digests[-1] == _FLAGGED):
                 return True
         return False
 
@@ -123,40 +126,18 @@ class DuckEngine(Engine):
             with suppress(duckdb.Error):
                 self._connection.execute(sql)
 
-        if self._is_borrowed:
-            self._cleanup.callback(undo)
+        self._cleanup.callback(undo)
 
     def close(self) -> None:
         self._cleanup.close()
 
 
-def _connect(protocol: Protocol, cleanup: ExitStack) -> duckdb.DuckDBPyConnection:
-    settings: dict[str, Any] = {
-        "temp_directory": _private_directory(protocol.temp_directory, cleanup),
-        "threads": protocol.workers,
-        "autoinstall_known_extensions": False,
-        "preserve_insertion_order": False,
-        "python_enable_replacements": False,
-    }
-    if protocol.memory_limit:
-        # The other half is for the cell that Python holds.
-        settings["memory_limit"] = f"{protocol.memory_limit // 2}B"
-    connection = duckdb.connect(config=settings)
-    connection.execute("set enable_progress_bar = false")
-    return connection
-
-
-def _private_directory(parent: Path | None, cleanup: ExitStack) -> str:
-    """Spill files hold patient rows, so only this user may read them, and they must not outlive the run."""
-    try:
-        path = tempfile.mkdtemp(prefix="lmduck-", dir=parent)
-    except OSError as error:
-        raise InputError(f"Cannot use `temp_directory`: {error}") from None
-    if os.name == "posix":
-        # If this process is killed outright, the pipe closes and the shell removes the directory.
-        janitor = subprocess.Popen(
-            ["/bin/sh", "-c", 'read -r _ || rm -rf -- "$0"', path], stdin=subprocess.PIPE, start_new_session=True
-        )
-        cleanup.callback(janitor.communicate, b"\n")
-    cleanup.callback(shutil.rmtree, path, ignore_errors=True)
-    return path
+def _has_repeats(digests: np.ndarray, n_threads: int) -> bool:
+    """Sorts in place."""
+    if n_threads > 1 and len(digests) > 500_000:
+        digests.partition(len(digests) // 2)
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(np.ndarray.sort, np.split(digests, [len(digests) // 2])))
+    else:
+        digests.sort()
+    return bool((digests[1:] == digests[:-1]).any())

@@ -52,8 +52,7 @@ class PostgresEngine(Warehouse):
         if not in_transaction:
             # Every query then sees the same data.
             connection.execute("set transaction isolation level repeatable read")
-        # The planner cannot estimate derived tables, and would pick quadratic joins and needless compilation.
-        for setting in ("transaction_read_only = on", "timezone = 'UTC'", "enable_nestloop = off", "jit = off"):
+        for setting in ("transaction_read_only = on", *dialect.POSTGRES_SETTINGS):
             connection.execute(f"set local {setting}")
 
     def _keep(self, name: str, sql: str) -> None:

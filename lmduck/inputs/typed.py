@@ -177,7 +177,8 @@ def _load(
     if given.where:
         predicate = one_statement(given.where, f"{label}.where")
         everything = with_plain_names(engine, relation, schema.names)
-        relation = engine.define(label, f"select * from {everything} where (\n{predicate}\n)", native=True)
+        # With no alias, Spark would read `where (flag)` as one.
+        relation = engine.define(label, f"select * from {everything} as given where (\n{predicate}\n)", native=True)
         removed = engine.value(f"select (select count(*) from {everything}) - (select count(*) from {relation})")
         findings.append(Finding("note", "where", "has rows that `where` leaves out", "", label, None, removed))
 

@@ -26,3 +26,25 @@ def ratio(top: Any, bottom: Any, otherwise: float = np.nan) -> Floats:
 def dot(left: NDArray[Any], right: NDArray[Any]) -> float:
     """A dot product that does not wake BLAS threads, which would fight the cells' own."""
     return float(np.einsum("i,i->", left, right))
+
+
+def sort_order(values: Floats) -> tuple[Ints, Floats]:
+    """np.argsort and the sorted values, at twice the speed.
+
+    A plain sort is much faster, so each index rides in the low bits of its value. The few values
+    that differ only in those bits are then put right.
+    """
+    index_mask = (1 << max(len(values) - 1, 1).bit_length()) - 1
+    keys = (values - values.min(initial=0)).view(np.int64)
+    keys &= np.iinfo(np.int64).max - index_mask
+    keys |= np.arange(len(values))
+    keys.sort()
+    order = keys & index_mask
+    ordered = values.take(order)
+    if len(wrong := np.flatnonzero(ordered[1:] < ordered[:-1])):
+        prefixes = np.unique(keys.take(wrong) & ~index_mask)
+        starts, ends = np.searchsorted(keys, prefixes), np.searchsorted(keys, prefixes | index_mask, "right")
+        rows = np.repeat(ends - np.cumsum(ends - starts), ends - starts) + np.arange((ends - starts).sum())
+        moved = rows.take(np.argsort(ordered.take(rows)))
+        order[rows], ordered[rows] = order.take(moved), ordered.take(moved)
+    return order, ordered

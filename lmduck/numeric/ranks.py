@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from lmduck.numeric.arrays import Flags, Floats, Ints, dot, from_end, ratio
+from lmduck.numeric.arrays import Flags, Floats, Ints, dot, from_end, ratio, sort_order
 
 
 class Ranking:
     """One model's risks, sorted once."""
 
     def __init__(self, risk: Floats, is_target: Flags) -> None:
-        self.order = np.argsort(risk)
-        self.risk = risk.take(self.order)
+        self.order, self.risk = sort_order(risk)
         self.is_target = is_target.take(self.order)
         self._cases = np.flatnonzero(self.is_target)
         # Where each case's run of tied risks begins and ends.
-        ties = self.risk[1:] == self.risk[:-1]
-        if ties.any():
+        self._has_ties = (self.risk[1:] == self.risk[:-1]).any()
+        if self._has_ties:
             self._tie_start = np.searchsorted(self.risk, self.risk.take(self._cases), "left")
             self._tie_end = np.searchsorted(self.risk, self.risk.take(self._cases), "right")
         else:
@@ -37,7 +36,9 @@ class Ranking:
         auc = dot(cases, case_share) / above[0] if case_share.min() < 1 else 1.0
         half_share = (above / above[0] - auc) / (2 * below[-1])
         shares = np.repeat(half_share, np.diff(self._tie_start, prepend=0, append=len(controls)))
-        shares += np.repeat(half_share, np.diff(self._tie_end, prepend=0, append=len(controls)))
+        shares += (
+            np.repeat(half_share, np.diff(self._tie_end, prepend=0, append=len(controls))) if self._has_ties else shares
+        )
         controls *= shares
         controls[self._cases] = cases * (case_share - auc) / above[0]
         shares[self.order] = controls

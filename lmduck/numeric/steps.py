@@ -6,7 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from lmduck.numeric.arrays import Flags, Floats, Ints, from_end
+from lmduck.numeric.arrays import Flags, Floats, Ints, from_end, sort_order
+
+_SPARE_BINS = 8
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,26 @@ class Steps:
 
     @cached_property
     def slot_sizes(self) -> Floats:
-        return np.bincount(self.slot, minlength=2 * len(self.times)).astype(float)
+        n_censored = np.bincount(self.step.take(self.censored_rows), minlength=len(self.times))
+        return np.stack([self.totals(None) - n_censored, n_censored], axis=1).ravel()
 
-    def totals(self, values: Floats) -> Floats:
-        return np.bincount(self.step, values, len(self.times)).astype(float, copy=False)
+    @cached_property
+    def censored_rows(self) -> Ints:
+        return np.flatnonzero(self.censored)
+
+    @cached_property
+    def _bins(self) -> Ints:
+        """Most subjects are on the last step. Dealing them over spare bins lets additions overlap."""
+        last = len(self.times) - 1
+        spare = np.tile(np.arange(_SPARE_BINS, dtype=np.int8), len(self.step) // _SPARE_BINS + 1)[: len(self.step)]
+        return self.step + spare * (self.step == last)
+
+    def totals(self, values: Floats | None) -> Floats:
+        """Sums over the subjects on each step, or their number."""
+        last = len(self.times) - 1
+        totals = np.bincount(self._bins, values, last + _SPARE_BINS).astype(float, copy=False)
+        totals[last] = totals[last:].sum()
+        return totals[: last + 1]
 
     def at_risk(self, totals: Floats) -> Floats:
         """Sums over each step's risk set, from sums over the subjects on each step."""
@@ -47,11 +65,12 @@ def find_steps(
 ) -> Steps:
     # Only those who leave before the horizon need sorting.
     early = np.flatnonzero(elapsed < horizon)
-    early = early.take(np.argsort(elapsed.take(early)))
+    order, times = sort_order(elapsed.take(early))
+    early = early.take(order)
     n_strata = 1 if stratum is None else int(stratum.max()) + 1
     if stratum is not None:
-        early = early.take(np.argsort(stratum.take(early).astype(np.uint16), kind="stable"))
-    times = elapsed.take(early)
+        order = np.argsort(stratum.take(early).astype(np.uint16), kind="stable")
+        early, times = early.take(order), times.take(order)
     is_censored = censored.take(early)
 
     opens_instant = np.ones(len(early), bool)

@@ -1,0 +1,81 @@
+"""A DuckDB of lmduck's own, whose spill files nobody else can read and which never outlive a run."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from lmduck.engines.macros import literal
+from lmduck.findings import InputError
+from lmduck.protocol import Protocol
+
+# A connection, and the macros that it has loaded.
+Database = tuple[duckdb.DuckDBPyConnection, set[str]]
+
+# Starting DuckDB takes a quarter of a small run, so an emptied one waits here, by process and threads.
+_idle: dict[tuple[int, int], Database] = {}
+
+
+@contextmanager
+def private_database(protocol: Protocol) -> Iterator[Database]:
+    key, is_plain = (os.getpid(), protocol.workers), not (protocol.database or protocol.memory_limit)
+    with _private_directory(protocol.temp_directory) as spill:
+        database = _idle.pop(key, None) if is_plain else None
+        if not (database and _spills_to(database[0], spill)):
+            database = _connect(protocol, spill), set()
+        try:
+            yield database
+        finally:
+            if is_plain and _spills_to(database[0], ""):
+                _idle[key] = database
+            else:
+                database[0].close()
+
+
+def _spills_to(connection: duckdb.DuckDBPyConnection, directory: str) -> bool:
+    """DuckDB refuses once it has spilled anywhere."""
+    with suppress(duckdb.Error):
+        connection.execute(f"set temp_directory = {literal(directory)}")
+        return True
+    return False
+
+
+def _connect(protocol: Protocol, spill: str) -> duckdb.DuckDBPyConnection:
+    settings: dict[str, Any] = {
+        "temp_directory": spill,
+        "threads": protocol.workers,
+        "autoinstall_known_extensions": False,
+        "preserve_insertion_order": False,
+        "python_enable_replacements": False,
+        # It would keep patient data between runs, and could miss a file that was just replaced.
+        "enable_external_file_cache": False,
+    }
+    if protocol.memory_limit:
+        # The other half is for the cell that Python holds.
+        settings["memory_limit"] = f"{protocol.memory_limit // 2}B"
+    connection = duckdb.connect(config=settings)
+    connection.execute("set enable_progress_bar = false")
+    return connection
+
+
+@contextmanager
+def _private_directory(parent: Path | None) -> Iterator[str]:
+    try:
+        path = tempfile.mkdtemp(prefix="lmduck-", dir=parent)
+    except OSError as error:
+        raise InputError(f"Cannot use `temp_directory`: {error}") from None
+    with ExitStack() as cleanup:
+        if os.name == "posix":
+            # If this process is killed outright, the pipe closes and the shell removes the directory.
+            janitor = subprocess.Popen(
+                ["/bin/sh", "-c", 'read -r _ || rm -rf -- "$0"', path], stdin=subprocess.PIPE, start_new_session=True
+            )
+            cleanup.callback(janitor.communicate, b"\n")
+        cleanup.callback(shutil.rmtree, path, ignore_errors=True)
+        yield path
