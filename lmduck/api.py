@@ -9,13 +9,13 @@ from typing import Any
 import pyarrow as pa
 
 from lmduck.analysis import tables
+from lmduck.analysis.opening import open_study, tally
 from lmduck.analysis.rows import landmark_rows, subject_rows
-from lmduck.analysis.run import open_study, run, tally
-from lmduck.analysis.series import Output
+from lmduck.analysis.run import run
 from lmduck.engines import macros
 from lmduck.findings import DataWarning, Finding, InputError, grouped_warnings
 from lmduck.output import text
-from lmduck.protocol import load
+from lmduck.protocol import Censoring, Uncertainty, load
 from lmduck.result import Result, checks_table
 
 __all__ = ["Audit", "Result", "check", "explain", "landmark_table", "sql_script", "validate"]
@@ -65,19 +65,20 @@ class Audit:
 
 def check(protocol: ProtocolLike = None, /, **keys: Any) -> Audit:
     """Audit the inputs without computing any performance figure. Data faults are returned, not raised."""
-    loaded, output = load(protocol, keys), Output()
+    loaded, flow = load(protocol, keys), tables.joined("flow", [])
+    findings: list[Finding] = []
     try:
-        with open_study(loaded, output.findings) as study:
-            tally(study, output)
+        with open_study(loaded, findings) as study:
+            flow = tally(study)
     except InputError as error:
-        output.findings += [finding for finding in error.findings if finding not in output.findings]
-    return Audit(checks_table(output.findings), tables.joined("flow", output.tables.get("flow", [])))
+        findings += [finding for finding in error.findings if finding not in findings]
+    return Audit(checks_table(findings), flow)
 
 
 def explain(protocol: ProtocolLike = None, /, *, subject: str | int, **keys: Any) -> pa.Table:
     """One subject's rows of `Result.rows()`: why in or out, which score, which outcome, which weight."""
     with open_study(load(protocol, keys), [], for_rows=True) as study:
-        tally(study, Output())
+        tally(study)
         rows = pa.concat_tables(
             [part for cohort in study.cohorts for part in subject_rows(cohort, str(subject).strip())]
         )
@@ -91,13 +92,8 @@ def landmark_table(protocol: ProtocolLike = None, /, **keys: Any) -> pa.Table:
 
     `outcome` and `time` say what happened next. Needs `landmarks` and `horizons`; predictions are not read.
     """
-    loaded = load(protocol, keys).model_copy(update={"predictions": None, "scores": None})
-    loaded = loaded.model_copy(
-        update={
-            name: type(loaded).model_fields[name].get_default(call_default_factory=True)
-            for name in ("censoring", "uncertainty", "by")
-        }
-    )
+    unread = {"predictions": None, "scores": None, "by": [], "censoring": Censoring(), "uncertainty": Uncertainty()}
+    loaded = load(protocol, keys).model_copy(update=unread)
     findings: list[Finding] = []
     with open_study(loaded, findings, all_covariates=True, for_rows=True) as study:
         rows = pa.concat_tables([landmark_rows(cohort) for cohort in study.cohorts])

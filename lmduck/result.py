@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from lmduck.analysis import tables
+from lmduck.analysis.opening import open_study, tally
 from lmduck.analysis.rows import subject_rows
-from lmduck.analysis.run import Run, details_of, open_study, require_same_inputs, tally
+from lmduck.analysis.run import Run, details_of
 from lmduck.analysis.series import Output
 from lmduck.findings import Finding
 from lmduck.inputs.fingerprints import Fingerprints
@@ -41,7 +42,7 @@ class Result:
         self.landmark_differences = self._joined("landmark_differences")
         self.subgroup_differences = self._joined("subgroup_differences")
         self.bands = self._joined("bands")
-        self.flow = self._joined("flow")
+        self.flow = run.flow
         self.diagnostics = self._joined("diagnostics")
         self.checks = checks_table(self.findings)
 
@@ -99,10 +100,8 @@ class Result:
 
     def rows(self) -> pa.Table:
         """Each subject's status, risk, score age, outcome and weight. Patient-level data; reads the inputs again."""
-        output = Output()
         with open_study(self.protocol, [], for_rows=True) as study:
-            tally(study, output)
-            require_same_inputs(self._run, Fingerprints(study.context.inputs, self.protocol.database), output)
+            self._run.require_same_inputs(Fingerprints(study.context.inputs, self.protocol.database), tally(study))
             return pa.concat_tables([part for cohort in study.cohorts for part in subject_rows(cohort)])
 
     def write(self, folder: str | os.PathLike[str], *, rows: bool = False, replicates: bool = False) -> None:

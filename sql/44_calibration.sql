@@ -1,4 +1,5 @@
--- Calibration by risk group. The first two macros add `risk_group` to weighted rows.
+-- Calibration by risk group. The first two macros add `risk_group` to weighted rows, for use without
+-- Python; they are twins of Ranking.groups in lmduck/numeric/ranks.py.
 
 -- Groups of about equal size. Tied risks stay together, so there may be fewer.
 create or replace temp macro lm_quantile_groups(weighted_table, n_groups) as table
@@ -26,23 +27,36 @@ select subjects.*, ranges.risk_group
 from query_table(weighted_table) as subjects
 inner join lm_cut_ranges as ranges on subjects.risk >= ranges.low and subjects.risk < ranges.high;
 
--- One row per (sample, risk_group). Reads also `unit`: the subject, or its cluster.
+-- One row per (sample, risk_group). Reads also `unit`, the cluster, which counts only if `clustered`.
 -- The interval is a sandwich on the logit scale, z standard errors wide, with weights taken as known.
-create or replace temp macro lm_calibration(grouped_table, z := 1.959963984540054) as table
-with lm_unit_sums as (
+create or replace temp macro lm_calibration(grouped_table, clustered := false, z := 1.959963984540054) as table
+with lm_subject_terms as not materialized (
     select
         subjects.sample,
         subjects.risk_group,
-        count(*) as n,
-        count(*) filter (where subjects.outcome = 1) as n_target,
-        count(*) filter (where subjects.outcome = 0) as n_censored,
-        min(subjects.risk) as lowest_risk,
-        max(subjects.risk) as highest_risk,
-        sum(subjects.weight * cast(subjects.outcome = 1 as integer)) as w_target,
-        sum(subjects.weight * cast(subjects.outcome <> 1 as integer)) as w_other,
-        sum(subjects.weight * subjects.risk) as w_risk
+        1 as n,
+        cast(subjects.outcome = 1 as integer) as n_target,
+        cast(subjects.outcome = 0 as integer) as n_censored,
+        subjects.risk as lowest_risk,
+        subjects.risk as highest_risk,
+        subjects.weight * cast(subjects.outcome = 1 as integer) as w_target,
+        subjects.weight * cast(subjects.outcome <> 1 as integer) as w_other,
+        subjects.weight * subjects.risk as w_risk,
+        subjects.unit
     from query_table(grouped_table) as subjects
-    group by subjects.sample, subjects.risk_group, subjects.unit
+),
+
+lm_unit_sums as (
+    select terms.* from lm_subject_terms as terms where not clustered
+    union all
+    select
+        terms.sample, terms.risk_group,
+        cast(count(*) as integer), cast(sum(terms.n_target) as integer), cast(sum(terms.n_censored) as integer),
+        min(terms.lowest_risk), max(terms.highest_risk), sum(terms.w_target), sum(terms.w_other), sum(terms.w_risk),
+        terms.unit
+    from lm_subject_terms as terms
+    where clustered
+    group by terms.sample, terms.risk_group, terms.unit
 ),
 
 lm_group_sums as (

@@ -1,19 +1,17 @@
 """Replicates of every metric in one sample, each with the censoring model refitted."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from lmduck.analysis.estimates import Estimates
 from lmduck.analysis.formulas import Formula
 from lmduck.analysis.sample import Sample
+from lmduck.analysis.threads import Threads
 from lmduck.numeric import kernels
 from lmduck.numeric.arrays import COMPETING, Counts, Floats, Ints
 from lmduck.numeric.logistic import Recalibration
 from lmduck.numeric.smooth import fit_curve
-
-# Runs a function over blocks of replicates, in order, on whichever threads there are.
-BlockMap = Callable[[Callable[[range], Floats], list[range]], Iterable[Floats]]
 
 _BLOCK_BYTES = 1 << 27
 _FITS_BYTES = 1 << 20
@@ -115,14 +113,18 @@ class _Resampler:
                     yield from ((place, column, errors[name]) for name, place in smooth.items())
 
 
-def add_replicates(sample: Sample, into: Estimates, formulas: list[Formula], over_blocks: BlockMap) -> None:
+def add_replicates(sample: Sample, into: Estimates, formulas: list[Formula], threads: Threads) -> None:
     wanted, models = sample.plan.replicates, list(sample.risks)
     assert into.replicates is not None
     bytes_each = sample.n + 24 * sample.censoring.table_rows()
     width = int(np.clip(_BLOCK_BYTES // bytes_each // 16 * 16, 4, 128))
     resampler = _Resampler(sample, formulas)
     blocks = [wanted[first : first + width] for first in range(0, len(wanted), width)]
-    values = np.concatenate(list(over_blocks(resampler, blocks)), axis=-1)
+    parts = []
+    for part in threads.map(resampler, blocks):
+        parts.append(part)
+        threads.count_replicates(sample.n * part.shape[-1])
+    values = np.concatenate(parts, axis=-1)
 
     into.replicates[models] = values[:, len(resampler.sums) :]
     for formula in formulas:

@@ -2,22 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from operator import call
 
 import numpy as np
 import pyarrow as pa
 
 from lmduck.analysis.details import details
-from lmduck.analysis.diagnose import diagnose
+from lmduck.analysis.diagnose import diagnose, warn_of_reversal
 from lmduck.analysis.estimates import Estimates, add_fitted, add_formula
 from lmduck.analysis.formulas import formulas, weighted_sums
 from lmduck.analysis.plan import Plan, Subgroup
 from lmduck.analysis.sample import Columns, Sample
+from lmduck.analysis.threads import ONE_THREAD, Threads
 from lmduck.cohort.cells import Cell
 from lmduck.numeric.arrays import sort_order
-
-if TYPE_CHECKING:
-    from lmduck.analysis.bootstrap import BlockMap
 
 
 @dataclass
@@ -32,12 +30,12 @@ class FinishedCell:
 CellRows = tuple[Cell, pa.Table]
 
 
-def finish_cells(plan: Plan, cells: list[CellRows], over_blocks: "BlockMap" = map) -> list[FinishedCell]:
+def finish_cells(plan: Plan, cells: list[CellRows], threads: Threads = ONE_THREAD) -> list[FinishedCell]:
     """Cells with the same models, and somebody evaluable. Finishing small ones together spares calls to SQL."""
     finished = {cell.number: FinishedCell(cell) for cell, _ in cells}
     for grouping in zip(*(_samples(plan, *each) for each in cells), strict=True):
         samples = [sample for own in grouping for sample in own]
-        for sample, estimates in _estimate(plan, samples, over_blocks) if plan.wants_estimates else ():
+        for sample, estimates in _estimate(plan, samples, threads) if plan.wants_estimates else ():
             finished[sample.cell.number].estimates[sample.subgroup] = estimates
         for name, parts in details(samples).items() if plan.wants_details else ():
             finished[cells[0][0].number].details.setdefault(name, []).extend(parts)
@@ -61,20 +59,29 @@ def _samples(plan: Plan, cell: Cell, rows: pa.Table) -> Iterator[list[Sample]]:
         ]
 
 
-def _estimate(plan: Plan, samples: list[Sample], over_blocks: "BlockMap") -> Iterator[tuple[Sample, Estimates]]:
-    wanted = formulas(plan)
-    sums = weighted_sums(plan, samples, [sample.weights for sample in samples], wanted)
-    evaluated = [formula.with_gradient(own) for formula, own in zip(wanted, sums, strict=True)]
-    for i, sample in enumerate(samples):
-        estimates = Estimates.empty(plan, sample.fault)
-        for formula, (values, gradients) in zip(wanted, evaluated, strict=True):
-            add_formula(sample, estimates, formula, values[i], gradients[i])
-        if not sample.fault:
-            add_fitted(sample, estimates)
-            if plan.replicates:
-                from lmduck.analysis.bootstrap import add_replicates
+def _estimate(plan: Plan, samples: list[Sample], threads: Threads) -> Iterator[tuple[Sample, Estimates]]:
+    wanted, found = formulas(plan), [(sample, Estimates.empty(plan, sample.fault)) for sample in samples]
 
-                add_replicates(sample, estimates, wanted, over_blocks)
-        diagnose(sample, estimates)
+    def from_sums() -> None:
+        sums = weighted_sums(plan, samples, [sample.weights for sample in samples], wanted)
+        for formula, own in zip(wanted, sums, strict=True):
+            for (sample, estimates), value, gradient in zip(found, *formula.with_gradient(own), strict=True):
+                add_formula(sample, estimates, formula, value, gradient)
+        for sample, estimates in found:
+            diagnose(sample, estimates)
+
+    def from_fits() -> None:
+        for sample, estimates in found:
+            if not sample.fault:
+                add_fitted(sample, estimates)
+
+    # The two fill different quantities.
+    list(threads.map(call, [from_fits, from_sums]))
+    for sample, estimates in found:
+        if plan.replicates and not sample.fault:
+            from lmduck.analysis.bootstrap import add_replicates
+
+            add_replicates(sample, estimates, wanted, threads)
+        warn_of_reversal(sample, estimates)
         estimates.findings = sample.findings
         yield sample, estimates

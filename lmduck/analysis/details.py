@@ -13,7 +13,7 @@ from lmduck.analysis.diagnose import pooled_curve
 from lmduck.analysis.estimates import by_unit, products
 from lmduck.analysis.formulas import Formula, evaluate, weighted_rows, weighted_sums
 from lmduck.analysis.sample import Sample
-from lmduck.engines.calculator import calculate
+from lmduck.engines.calculator import calculate_rows
 from lmduck.numeric.arrays import Floats, Ints
 from lmduck.numeric.intervals import normal_quantile
 from lmduck.numeric.smooth import fit_curve
@@ -65,27 +65,24 @@ def _risk_groups(samples: list[Sample]) -> tuple[list[pa.Table], list[pa.Table]]
     """The groups as asked for, and for sharing: with neighbours pooled until none holds a small count."""
     plan, keys = samples[0].plan, _keys(samples)
     rows = weighted_rows(samples, [sample.weights for sample in samples], with_units=True)
-    if plan.calibration.cuts:
-        grouped = calculate("lm_cut_groups", rows, [plan.cutoff(cut) for cut in plan.calibration.cuts])
-    else:
-        grouped = calculate("lm_quantile_groups", rows, plan.calibration.groups or _RISK_GROUPS)
+    n_groups, cuts = plan.calibration.groups or _RISK_GROUPS, [plan.cutoff(cut) for cut in plan.calibration.cuts]
+    labels = [sample.ranking(model).groups(n_groups, cuts) for sample in samples for model in sample.risks]
     is_points = dict(zip(plan.models, plan.is_points, strict=True))
 
-    def summarised(grouped: pa.Table) -> list[dict[str, Any]]:
-        groups = calculate("lm_calibration", grouped, normal_quantile(plan.uncertainty.level))
-        return [
-            keys[row["sample"]] | row
-            for row in groups.sort_by([("sample", "ascending"), ("risk_group", "ascending")]).to_pylist()
-        ]
+    def summarised(labels: list[Ints]) -> list[dict[str, Any]]:
+        grouped = rows.append_column("risk_group", pa.chunked_array(labels))
+        groups = calculate_rows(
+            "lm_calibration", grouped, bool(plan.uncertainty.cluster), normal_quantile(plan.uncertainty.level)
+        )
+        return [keys[row["sample"]] | row for row in sorted(groups, key=itemgetter("sample", "risk_group"))]
 
-    groups = summarised(grouped)
-    pools = np.zeros((len(keys), max(row["risk_group"] for row in groups) + 1), np.int32)
+    groups = summarised(labels)
+    pools = np.zeros((len(keys), max(row["risk_group"] for row in groups) + 1), np.int8)
     for number, own in groupby(groups, itemgetter("sample")):
         _pool(list(own), plan.min_cell, pools[number])
     pooled = groups
     if any(pools[row["sample"], row["risk_group"]] != row["risk_group"] for row in groups):
-        renumbered = pools[grouped["sample"].to_numpy(), grouped["risk_group"].to_numpy()]
-        pooled = summarised(grouped.drop_columns("risk_group").append_column("risk_group", pa.array(renumbered)))
+        pooled = summarised([pool_of.take(own) for pool_of, own in zip(pools, labels, strict=True)])
     exact, shareable = (
         [tables.from_rows("calibration", [row for row in each if not is_points[row["model"]]])]
         for each in (groups, pooled)
@@ -172,7 +169,9 @@ def _distributions(sample: Sample, model: int) -> Iterator[dict[str, Any]]:
 def _smooth_curve(sample: Sample, model: int) -> Iterator[dict[str, Any]]:
     risk = sample.risks[model]
     if curve := fit_curve(risk, sample.is_target, sample.weights):
-        influence = np.stack([sample.censoring.influence(row) for row in curve.residuals(sample.weights)])
+        influence = curve.residuals(sample.weights)
+        for row in influence:
+            row[:] = sample.censoring.influence(row)
         grid = np.linspace(*np.quantile(risk[curve.usable], [0.01, 0.99]), _CURVE_POINTS)
         z = normal_quantile(sample.plan.uncertainty.level)
         fitted, lower, upper = curve.at(grid, products(by_unit(sample, influence)[1]), z)

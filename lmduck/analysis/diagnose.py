@@ -29,19 +29,27 @@ def pooled_curve(sample: Sample) -> KaplanMeier:
     return KaplanMeier(find_steps(sample.columns.numbers["elapsed"], sample.censored, cell.horizon, cell.tolerance))
 
 
+def _class_sizes(sample: Sample) -> tuple[int, int]:
+    n_targets = int(np.count_nonzero(sample.is_target))
+    return n_targets, sample.n - n_targets - len(sample.steps.censored_rows)
+
+
 def diagnose(sample: Sample, into: Estimates) -> None:
     into.diagnostics = [*_weights(sample), *_balance(sample)]
-    n_targets = int(np.count_nonzero(sample.is_target))
-    n_others = sample.n - n_targets - int(np.count_nonzero(sample.censored))
+    n_targets, n_others = _class_sizes(sample)
     if min(n_targets, n_others) < _FEW_EVENTS and not sample.fault:
         remedy = f"With under {_FEW_EVENTS} of either, estimates are unstable and intervals are rough."
         sample.report(
             "warning", "few_events", "There are few events or non-events", f"{n_targets:,} and {n_others:,}", remedy
         )
 
+
+def warn_of_reversal(sample: Sample, into: Estimates) -> None:
+    """Needs the AUC, so it comes last."""
+    n_fewer = max(min(_class_sizes(sample)), 1)
     for model in sample.risks:
         if (place := sample.plan.places("rank").get("auc")) is not None and sample.subgroup.group == "all":
-            auc, n_fewer = into.value[model, place], max(min(n_targets, n_others), 1)
+            auc = into.value[model, place]
             # Two standard errors of an AUC under no discrimination.
             if auc < 0.25 or auc < min(0.45, 0.5 - 2 / np.sqrt(12 * n_fewer)):
                 remedy = "Survival may have been passed for risk: `risk` is the chance that the target occurs."

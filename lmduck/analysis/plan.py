@@ -1,11 +1,12 @@
 """What to compute in each cell. Holds no data and no connection, so that it can travel to an executor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lmduck import limits
 from lmduck.catalogue import METRICS
 from lmduck.cohort.cells import Cell
 from lmduck.cohort.coding import Cohort
@@ -47,6 +48,14 @@ class Plan:
     min_cell: int
     wants_estimates: bool = True
     wants_details: bool = False
+
+    def wanting(self, estimates: bool, details: bool) -> "Plan":
+        return replace(
+            self,
+            wants_estimates=estimates,
+            wants_details=details,
+            replicates=self.replicates if estimates else range(0),
+        )
 
     @cached_property
     def subgroups(self) -> list[Subgroup]:
@@ -114,6 +123,11 @@ def make_plan(cohort: Cohort) -> Plan:
     protocol = cohort.context.protocol
     label = "predictions" if protocol.predictions else "scores"
     points = getattr(protocol, label).points
+    if protocol.uncertainty.across_landmarks:
+        n_landmarks = len({cell.landmark for cell in cohort.cells})
+        limits.require_at_most(
+            limits.LANDMARKS_COMPARED, n_landmarks, "landmarks to compare", "List fewer `landmarks`."
+        )
     return Plan(
         target=cohort.target.label,
         cells=cohort.cells,

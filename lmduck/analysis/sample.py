@@ -1,7 +1,6 @@
 """The evaluable subjects of one cell as arrays, with their censoring weights."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,10 +83,7 @@ class Sample:
             self._fit_cox()
         if plan.censoring.truncate and not self.fault:
             self.censoring = Truncated(self.censoring, plan.censoring.truncate)
-
-    @cached_property
-    def weights(self) -> Floats:
-        return np.zeros(self.n) if self.fault else self.censoring.weights
+        self.weights: Floats = np.zeros(self.n) if self.fault else self.censoring.weights
 
     def ranking(self, model: int) -> Ranking:
         if model not in self._rankings:

@@ -82,6 +82,9 @@ class Engine(ABC):
         """False only if the key columns are surely unique and no row meets `or_any`, which spares the full checks."""
         return True
 
+    def limit_memory(self, n_bytes: int) -> None:
+        raise NotImplementedError("Only a private DuckDB takes a memory limit.")
+
     def utc(self, zoned: str) -> str:
         """SQL for a zoned timestamp as a naive one in UTC."""
         return f"cast({zoned} as timestamp)"

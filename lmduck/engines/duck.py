@@ -26,7 +26,7 @@ _OUT_OF_DISK = (
     "The run ran out of disk space for spilled data. Set `temp_directory` to a larger disk, or raise `memory_limit`."
 )
 _FLAGGED = 2**64 - 1
-_HASHES_AT_ONCE = 32_000_000
+_HASHES_AT_ONCE = 64_000_000
 
 
 class DuckEngine(Engine):
@@ -61,6 +61,9 @@ class DuckEngine(Engine):
 
     def release(self, name: str) -> None:
         self.execute(f"drop table {name}")
+
+    def limit_memory(self, n_bytes: int) -> None:
+        self.execute(f"set memory_limit = '{n_bytes}B'")
 
     def translate(self, sql: str) -> str:
         return sql

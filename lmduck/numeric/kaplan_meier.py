@@ -27,10 +27,7 @@ class KaplanMeier(CensoringModel):
     def __init__(self, steps: Steps) -> None:
         self.steps = steps
         self.survival, self._at_risk = _survival(steps, steps.slot_sizes)
-
-    @cached_property
-    def weights(self) -> Floats:  # type: ignore[override]
-        return _slot_weights(self.survival).take(self.steps.slot)
+        self.weights = _slot_weights(self.survival).take(steps.slot)
 
     def runs_out(self) -> tuple[int, float] | None:
         """The stratum and time at which follow-up ends before the horizon, if it does."""

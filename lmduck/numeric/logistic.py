@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from lmduck.numeric.arrays import Flags, Floats
+from lmduck.numeric.arrays import Flags, Floats, Ints
 
 _WARM_START_ROWS = 20_000
+_PIECE = 1 << 16
 
 
 def expit(linear: Floats) -> Floats:
@@ -18,11 +19,11 @@ def logit(risk: Floats) -> Floats:
 
 
 class Regression:
-    """design has one row per term. Each row of a weight matrix is a separate fit."""
+    """design has one row per term, after the intercept. Each row of a weight matrix is a separate fit."""
 
     def __init__(self, design: Floats, is_target: Flags, offset: Floats | None = None) -> None:
         self._design, self._is_target, self._offset = design, is_target, offset
-        self._reach = np.abs(design).max(axis=1, initial=0)
+        self._reach = np.append(1, np.maximum(design.max(axis=1, initial=0), -design.min(axis=1, initial=0)))
 
     def fit(self, weights: Floats, start: Floats) -> Floats:
         """Coefficients for each row of weights; NaN where they do not settle."""
@@ -35,8 +36,7 @@ class Regression:
         size = weights.sum(axis=1)
         active = np.arange(len(weights))
         for _ in range(500):
-            residuals, information = self._derivatives(beta[active], weights)
-            score = np.einsum("rn,pn->rp", residuals, self._design)
+            score, information = self._derivatives(beta[active], weights)
             information += 1e-15 * size[active, None, None] * np.eye(len(start))
             step = np.linalg.solve(information, score[..., None])[..., 0]
             # Shortening a long step to the log of its length always raises the likelihood.
@@ -52,19 +52,36 @@ class Regression:
 
     def residuals(self, weights: Floats, beta: Floats, terms: slice = slice(None)) -> Floats:
         """Each subject's pull on each coefficient, with the weights held fixed."""
-        residuals, information = self._derivatives(beta[None], weights[None])
-        return np.einsum("qp,pn->qn", np.linalg.pinv(information[0])[terms], self._design) * residuals
+        errors = np.empty((1, len(weights)))
+        inverse = np.linalg.pinv(self._derivatives(beta[None], weights[None], errors)[1][0])[terms]
+        pulls = self._linear(inverse, slice(None))
+        pulls *= errors
+        return pulls
 
-    def _derivatives(self, beta: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        linear = np.einsum("rp,pn->rn", beta, self._design)
-        if self._offset is not None:
-            linear += self._offset
-        fitted = expit(linear)
-        residuals = (self._is_target - fitted) * weights
-        fitted *= 1 - fitted
-        fitted *= weights
-        information = np.stack([np.einsum("rn,pn->rp", fitted * term, self._design) for term in self._design], axis=1)
-        return residuals, information
+    def _linear(self, beta: Floats, rows: slice) -> Floats:
+        linear = np.einsum("rp,pn->rn", beta[:, 1:], self._design[:, rows])
+        linear += beta[:, :1]
+        return linear
+
+    def _derivatives(self, beta: Floats, weights: Floats, errors: Floats | None = None) -> tuple[Floats, Floats]:
+        """The score and information of each fit, added up in pieces that stay in the cache."""
+        score, information = np.zeros(beta.shape), np.zeros((*beta.shape, beta.shape[1]))
+        for first in range(0, weights.shape[1], _PIECE):
+            rows = slice(first, first + _PIECE)
+            linear, design = self._linear(beta, rows), self._design[:, rows]
+            if self._offset is not None:
+                linear += self._offset[rows]
+            fitted = expit(linear)
+            error = (self._is_target[rows] - fitted) * weights[:, rows]
+            if errors is not None:
+                errors[:, rows] = error
+            fitted *= 1 - fitted
+            fitted *= weights[:, rows]
+            sums = [error, fitted, *(fitted * term for term in design)]
+            moments = np.stack([np.c_[each.sum(axis=1), np.einsum("rn,pn->rp", each, design)] for each in sums], axis=1)
+            score += moments[:, 0]
+            information += moments[:, 1:]
+        return score, information
 
 
 class Recalibration:
@@ -72,26 +89,27 @@ class Recalibration:
 
     def __init__(self, risk: Floats, is_target: Flags) -> None:
         self.usable = (risk > 0) & (risk < 1)
-        self._is_target = is_target
-        self._logit = logit(np.where(self.usable, risk, 0.5))
-        ones = np.ones(len(risk))
+        self._is_whole = self.usable.all()
+        self._logit = logit(risk if self._is_whole else np.where(self.usable, risk, 0.5))
+        self._classes = [np.flatnonzero(is_target), np.flatnonzero(~is_target)]
         self._fits = {
-            "calibration_intercept": (Regression(ones[None], is_target, self._logit), np.zeros(1)),
-            "calibration_slope": (Regression(np.stack([ones, self._logit]), is_target), np.array([0.0, 1.0])),
+            "calibration_intercept": (Regression(np.empty((0, len(risk))), is_target, self._logit), np.zeros(1)),
+            "calibration_slope": (Regression(self._logit[None], is_target), np.array([0.0, 1.0])),
         }
+
+    def _usable(self, weights: Floats) -> Floats:
+        return weights if self._is_whole else weights * self.usable
 
     def coefficients(self, metric: str, weights: Floats) -> Floats:
         """One row for each row of weights, with the metric last."""
         regression, start = self._fits[metric]
-        weights = weights * self.usable
-        case_low, case_high = self._span(weights, self._is_target)
-        control_low, control_high = self._span(weights, ~self._is_target)
-        exists = np.isfinite(case_low) & np.isfinite(control_low)
-        if metric == "calibration_slope":
-            exists &= (case_low < control_high) & (control_low < case_high)
+        weights = self._usable(weights)
+        # A few rows nearly always show that the fit exists.
+        exists = self._exists(metric, weights, [rows[:: len(rows) // 500 + 1] for rows in self._classes])
+        exists = exists if exists.all() else self._exists(metric, weights, self._classes)
         beta = np.full((len(weights), len(start)), np.nan)
         if exists.any():
-            beta[exists] = regression.fit(weights[exists], start)
+            beta[exists] = regression.fit(weights if exists.all() else weights[exists], start)
         return beta
 
     def estimate(self, metric: str, weights: Floats) -> tuple[float, Floats]:
@@ -99,10 +117,15 @@ class Recalibration:
         beta = self.coefficients(metric, weights[None])[0]
         if np.isnan(beta[-1]):
             return np.nan, np.zeros(len(weights))
-        return beta[-1], self._fits[metric][0].residuals(weights * self.usable, beta, slice(-1, None))[0]
+        return beta[-1], self._fits[metric][0].residuals(self._usable(weights), beta, slice(-1, None))[0]
 
-    def _span(self, weights: Floats, among: Flags) -> tuple[Floats, Floats]:
-        rows = np.flatnonzero(among)
+    def _exists(self, metric: str, weights: Floats, classes: list[Ints]) -> Flags:
+        (case_low, case_high), (control_low, control_high) = (self._span(weights, rows) for rows in classes)
+        if metric == "calibration_slope":
+            return (case_low < control_high) & (control_low < case_high)
+        return np.isfinite(case_low) & np.isfinite(control_low)
+
+    def _span(self, weights: Floats, rows: Ints) -> tuple[Floats, Floats]:
         present, values = weights.take(rows, axis=1) > 0, self._logit.take(rows)
         return (
             np.where(present, values, np.inf).min(axis=1, initial=np.inf),

@@ -54,14 +54,31 @@ class Ranking:
 
     def corners(self, weights: Floats, most: int) -> Floats:
         """At most `most` thresholds, spread evenly along the ROC curve. All distinct risks if that is fewer."""
-        firsts: Ints = np.flatnonzero(np.append(True, self.risk[1:] != self.risk[:-1]))
-        if len(firsts) > most:
-            hits, false_alarms, _, _ = self.confusion(weights, self.risk[firsts])
-            travelled = 2 - ratio(hits, hits[0], 1) - ratio(false_alarms, false_alarms[0], 1)
-            after = np.searchsorted(travelled, np.linspace(0, 2, most // 2))
-            # Both ends of each step, so that a heavy tie keeps its shape.
-            firsts = firsts[np.unique(np.clip(np.append(after - 1, after), 0, len(firsts) - 1))]
-        return self.risk[firsts]
+        stride, case_stride = (len(rows) // (20 * most) + 1 for rows in (self.risk, self._cases))
+        sampled = np.append(self.risk[::stride], self.risk.take(self._cases[::case_stride]))
+        # With the next higher risk after each, so that a heavy tie keeps its shape.
+        following = self.risk.take(np.searchsorted(self.risk, sampled, "right"), mode="clip")
+        thresholds = np.union1d(sampled, following)
+        if len(thresholds) <= most:
+            return thresholds
+        hits, false_alarms, _, _ = self.confusion(weights, thresholds)
+        travelled = 2 - ratio(hits, hits[0], 1) - ratio(false_alarms, false_alarms[0], 1)
+        after = np.searchsorted(travelled, np.linspace(0, 2, most // 2))
+        return thresholds[np.unique(np.clip(np.append(after - 1, after), 0, len(thresholds) - 1))]
+
+    def groups(self, n_groups: int, cuts: list[float]) -> Ints:
+        """Each subject's risk group from 1, by cuts if there are any and else by quantiles, with ties together."""
+        n = len(self.risk)
+        if cuts:
+            starts = np.searchsorted(self.risk, cuts, "left")
+        else:
+            lasts = -(-np.arange(1, n_groups) * n // n_groups) - 1
+            starts = np.searchsorted(self.risk, self.risk.take(lasts), "right")
+        groups = np.empty(n, np.int8)
+        groups[self.order] = np.repeat(
+            np.arange(1, len(starts) + 2, dtype=np.int8), np.diff(starts, prepend=0, append=n)
+        )
+        return groups
 
     def average_precision(self, weights: Floats) -> float:
         ordered = weights.take(self.order)

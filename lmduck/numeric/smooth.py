@@ -20,14 +20,15 @@ def _basis(risk: Floats, knots: Floats) -> Floats:
         excess = np.maximum(x - knot, 0)
         return excess * excess * excess
 
-    rows = [np.ones(len(x)), x]
-    if len(knots) > 2:
+    rows = np.empty((max(len(knots), 2), len(x)))
+    rows[0], rows[1] = 1, x
+    for row, knot in zip(rows[2:], knots, strict=False):
         last, before = knots[-1], knots[-2]
-        tail, near_tail = beyond(last), beyond(before)
-        for knot in knots[:-2]:
-            linear_tails = (tail * (before - knot) - near_tail * (last - knot)) / (last - before)
-            rows.append((beyond(knot) + linear_tails) / (last - knots[0]) ** 2)
-    return np.stack(rows)
+        row[:] = beyond(knot)
+        row += beyond(last) * ((before - knot) / (last - before))
+        row -= beyond(before) * ((last - knot) / (last - before))
+        row /= (last - knots[0]) ** 2
+    return rows
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class SmoothCurve:
         return {"ici": float(self.distance.mean()), "e50": median, "e90": high}
 
     def residuals(self, weights: Floats) -> Floats:
+        if self.usable.all():
+            return self.regression.residuals(weights, self.beta)
         residuals = np.zeros((len(self.beta), len(weights)))
         residuals[:, self.usable] = self.regression.residuals(weights[self.usable], self.beta)
         return residuals
@@ -57,14 +60,15 @@ class SmoothCurve:
 
 def fit_curve(risk: Floats, is_target: Flags, weights: Floats) -> SmoothCurve | None:
     usable = (risk > 0) & (risk < 1)
-    risk, is_target, weights = risk[usable], is_target[usable], weights[usable]
+    if not usable.all():
+        risk, is_target, weights = risk[usable], is_target[usable], weights[usable]
     n_events = min(is_target.sum(), (weights[~is_target] > 0).sum())
     if n_events < _TOO_FEW_EVENTS or risk.min() == risk.max():
         return None
     # Tied knots merge, down to a straight line.
     knots = np.unique(np.quantile(logit(risk), _FOUR_KNOTS if n_events >= _FEW_EVENTS else _THREE_KNOTS))
     basis = _basis(risk, knots)
-    regression = Regression(basis, is_target)
+    regression = Regression(basis[1:], is_target)
     beta = regression.fit(weights[None], np.eye(len(basis))[1])[0]
     if np.isnan(beta).any():
         return None

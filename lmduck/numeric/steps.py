@@ -1,7 +1,5 @@
 """Follow-up as steps of the censoring curve: the one sort that every censoring model needs."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +9,6 @@ from lmduck.numeric.arrays import Flags, Floats, Ints, from_end, sort_order
 _SPARE_BINS = 8
 
 
-@dataclass(frozen=True)
 class Steps:
     """Each stratum has an opening step, then one step for each of its censoring times.
 
@@ -19,31 +16,19 @@ class Steps:
     censoring time come first, so those subjects stay on the step before.
     """
 
-    step: Ints
-    censored: Flags
-    times: Floats  # Of each step; 0 for an opening step.
-    bounds: Ints  # Stratum k owns the steps from bounds[k] to before bounds[k + 1].
-
-    @cached_property
-    def slot(self) -> Ints:
-        """Subjects in one slot have the same step and are all censored, or all known."""
-        return 2 * self.step + self.censored
-
-    @cached_property
-    def slot_sizes(self) -> Floats:
-        n_censored = np.bincount(self.step.take(self.censored_rows), minlength=len(self.times))
-        return np.stack([self.totals(None) - n_censored, n_censored], axis=1).ravel()
-
-    @cached_property
-    def censored_rows(self) -> Ints:
-        return np.flatnonzero(self.censored)
-
-    @cached_property
-    def _bins(self) -> Ints:
-        """Most subjects are on the last step. Dealing them over spare bins lets additions overlap."""
-        last = len(self.times) - 1
-        spare = np.tile(np.arange(_SPARE_BINS, dtype=np.int8), len(self.step) // _SPARE_BINS + 1)[: len(self.step)]
-        return self.step + spare * (self.step == last)
+    def __init__(self, step: Ints, censored: Flags, times: Floats, bounds: Ints) -> None:
+        self.step, self.censored = step, censored
+        self.times = times  # Of each step; 0 for an opening step.
+        self.bounds = bounds  # Stratum k owns the steps from bounds[k] to before bounds[k + 1].
+        self.censored_rows = np.flatnonzero(censored)
+        # Subjects in one slot have the same step and are all censored, or all known.
+        self.slot = 2 * step
+        self.slot[self.censored_rows] += 1
+        # Most subjects are on the last step. Dealing them over spare bins lets additions overlap.
+        spare = np.tile(np.arange(_SPARE_BINS, dtype=np.int8), len(step) // _SPARE_BINS + 1)[: len(step)]
+        self._bins = step + spare * (step == len(times) - 1)
+        n_censored = np.bincount(step.take(self.censored_rows), minlength=len(times))
+        self.slot_sizes = np.stack([self.totals(None) - n_censored, n_censored], axis=1).ravel()
 
     def totals(self, values: Floats | None) -> Floats:
         """Sums over the subjects on each step, or their number."""

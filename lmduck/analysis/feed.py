@@ -1,0 +1,82 @@
+"""Fetches a cohort's cells within a memory budget."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from lmduck.analysis.cell import CellRows
+from lmduck.analysis.flow import cell_counts
+from lmduck.analysis.plan import Plan
+from lmduck.cohort.cells import Cell
+from lmduck.cohort.coding import EVALUABLE, Cohort
+from lmduck.findings import Finding, InputError
+
+T = TypeVar("T")
+# A number of rows, and a function that fetches them.
+Batch = tuple[int, Callable[[], list[CellRows]]]
+
+_FEWEST_ROWS_A_FETCH = 1_000_000
+_MOST_FETCHES = 24
+_ROWS_IN_FLIGHT = 4_000_000
+
+
+def packed(items: Iterable[T], size: Callable[[T], int], most: int) -> list[tuple[int, list[T]]]:
+    """Runs of items, with their total size, which is at most `most` unless there is only one item."""
+    packs: list[tuple[int, list[T]]] = []
+    for item in items:
+        total, members = packs.pop() if packs and packs[-1][0] + size(item) <= most else (0, [])
+        members.append(item)
+        packs.append((total + size(item), members))
+    return packs
+
+
+class Feed:
+    def __init__(self, cohort: Cohort, plan: Plan) -> None:
+        self.engine, self._cohort = cohort.context.engine, cohort
+        self.counts = cell_counts(cohort)
+        self._sizes = {cell: self.counts.get((cell.number, plan.subgroups[0]), (0, 0))[1] for cell in plan.cells}
+        self.n_rows = sum(self._sizes.values())
+        self.sql = f"select {', '.join(cohort.fetched_columns)} from {cohort.kept} where status = {EVALUABLE}"
+        self.retained: list[CellRows] | None = None  # Set to a list to keep what is fetched.
+
+        # Python's peak for each row of a cell, as measured with the default metrics.
+        self._bytes_a_row = (
+            150 + 70 * len(plan.models) + 40 * len(plan.censoring.covariates) + 80 * (len(plan.levels) > 1)
+        )
+        self._limit = cohort.context.protocol.memory_limit
+        # How many rows Python may hold at once. A larger cell is held alone.
+        self.budget = min(_ROWS_IN_FLIGHT, (self._limit or 2**60) // 2 // self._bytes_a_row)
+
+    def batches(self) -> Iterator[Batch]:
+        """Small cells share one scan."""
+        self._make_room()
+        most = min(max(_FEWEST_ROWS_A_FETCH, self.n_rows // _MOST_FETCHES), self.budget)
+        for n_rows, cells in packed(filter(self._sizes.get, self._sizes), self._sizes.__getitem__, most):
+            yield n_rows, partial(self._fetch, cells)
+
+    def _make_room(self) -> None:
+        needed = max(self._sizes.values()) * self._bytes_a_row
+        if self._limit and needed > self._limit // 2:
+            self.engine.limit_memory(max(self._limit - needed, self._limit // 8))
+        if self._limit and needed > self._limit:
+            problem = "The largest cell must be held whole, and needs more memory than `memory_limit`"
+            finding = Finding(
+                "warning", "memory", problem, "The limit was exceeded.", example=f"about {needed / 1e9:.2g} GB"
+            )
+            self._cohort.context.findings.append(finding)
+
+    def _fetch(self, cells: list[Cell]) -> list[CellRows]:
+        rows = self.engine.fetch(f"{self.sql} and cell between {cells[0].number} and {cells[-1].number}")
+        sizes = [self._sizes[cell] for cell in cells]
+        if len(rows) != sum(sizes):
+            raise InputError("The inputs changed during the run, or a `query` gives different rows each time.")
+        if len(cells) > 1:
+            rows = rows.take(np.argsort(rows["cell"].to_numpy().astype(np.uint16), kind="stable"))
+        fetched = [
+            (cell, rows.slice(end - size, size)) for cell, size, end in zip(cells, sizes, np.cumsum(sizes), strict=True)
+        ]
+        if self.retained is not None:
+            self.retained += fetched
+        return fetched

@@ -1,0 +1,36 @@
+"""Opening a protocol's inputs as cohorts, and counting their flow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from lmduck.analysis.flow import flow_table
+from lmduck.cohort.study import Study, prepare
+from lmduck.engines.choose import open_engine
+from lmduck.engines.duck import OUT_OF_MEMORY
+from lmduck.findings import Finding, InputError
+from lmduck.protocol import Protocol
+
+
+@contextmanager
+def open_study(protocol: Protocol, findings: list[Finding], **options: bool) -> Iterator[Study]:
+    try:
+        with open_engine(protocol) as engine:
+            yield prepare(engine, protocol, findings, **options)
+    except MemoryError:
+        raise InputError(OUT_OF_MEMORY) from None
+
+
+def tally(study: Study) -> pa.Table:
+    """Finish the checks, and return the flow."""
+    context = study.context
+    if not (context.protocol.predictions or context.protocol.scores):
+        raise InputError("The protocol needs `predictions` or `scores`.")
+    for cohort in study.cohorts:
+        cohort.tally()
+    context.stop_on_errors()
+    if not context.protocol.followup:
+        problem = f"The states taken as absorbing are: {', '.join(study.absorbing) or 'none'}"
+        context.findings.append(Finding("note", "absorbing", problem))
+    return pa.concat_tables(map(flow_table, study.cohorts))
