@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 import generate
-import lmduck
 import peers
 from generate import Shape
 from timing import WARD_LANDMARKS, best_of, header, main_job, row, ward_job
+
+import lmduck
 
 PEER_REPLICATES = 20
 

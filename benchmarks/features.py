@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import generate
 import pandas as pd
 import polars as pl
-
-import generate
-import lmduck
 from generate import Shape
 from timing import best_of, header, main_job, row, ward_job
+
+import lmduck
 
 Keys = dict[str, Any]
 INPUTS = ("followup", "predictions")
@@ -142,7 +142,10 @@ def in_shell(keys: Keys, out: str) -> Callable[[], Any] | None:
         return None
     options = "".join(f", {key} := {value!r}" for key, value in keys["target"].items())
     macro = "lm_validate" if history == "stays" else "lm_validate_followup"
-    script = f"{lmduck.sql_script()}\nset temp_directory = '{out}'; from {macro}('{keys[history]}', '{keys['predictions']}'{options});"
+    script = (
+        f"{lmduck.sql_script()}\nset temp_directory = '{out}'; from {macro}('{keys[history]}', "
+        f"'{keys['predictions']}'{options});"
+    )
     program = str(shutil.which("duckdb", path=Path(sys.executable).parent))
     return lambda: subprocess.run([program, "-bail"], input=script, text=True, check=True, capture_output=True)
 

@@ -6,9 +6,8 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-import pyarrow.parquet as pq
-
 import generate
+import pyarrow.parquet as pq
 from generate import Shape
 from timing import header, row
 

@@ -28,7 +28,7 @@ def _warn(findings: list[Finding]) -> None:
         warnings.warn(text.warning(kind), DataWarning, stacklevel=3)
 
 
-def validate(protocol: ProtocolLike = None, /, **keys: Any) -> Result:
+def validate(protocol: ProtocolLike = None, **keys: Any) -> Result:
     """Validate landmark predictions against what happened.
 
     `protocol` is the path of a TOML file. Keywords are its keys, and override it; see docs/protocol.md.
@@ -63,7 +63,7 @@ class Audit:
         return text.as_html(text.audit(self.checks, self.flow))
 
 
-def check(protocol: ProtocolLike = None, /, **keys: Any) -> Audit:
+def check(protocol: ProtocolLike = None, **keys: Any) -> Audit:
     """Audit the inputs without computing any performance figure. Data faults are returned, not raised."""
     loaded, flow = load(protocol, keys), tables.joined("flow", [])
     findings: list[Finding] = []
@@ -75,7 +75,7 @@ def check(protocol: ProtocolLike = None, /, **keys: Any) -> Audit:
     return Audit(checks_table(findings), flow)
 
 
-def explain(protocol: ProtocolLike = None, /, *, subject: str | int, **keys: Any) -> pa.Table:
+def explain(protocol: ProtocolLike = None, *, subject: str | int, **keys: Any) -> pa.Table:
     """One subject's rows of `Result.rows()`: why in or out, which score, which outcome, which weight."""
     with open_study(load(protocol, keys), [], for_rows=True) as study:
         tally(study)
@@ -87,12 +87,18 @@ def explain(protocol: ProtocolLike = None, /, *, subject: str | int, **keys: Any
     return rows
 
 
-def landmark_table(protocol: ProtocolLike = None, /, **keys: Any) -> pa.Table:
+def landmark_table(protocol: ProtocolLike = None, **keys: Any) -> pa.Table:
     """One row per eligible subject, landmark and horizon, holding only what was known at the landmark.
 
     `outcome` and `time` say what happened next. Needs `landmarks` and `horizons`; predictions are not read.
     """
-    unread = {"predictions": None, "scores": None, "by": [], "censoring": Censoring(), "uncertainty": Uncertainty()}
+    unread: dict[str, Any] = {
+        "predictions": None,
+        "scores": None,
+        "by": [],
+        "censoring": Censoring(),
+        "uncertainty": Uncertainty(),
+    }
     loaded = load(protocol, keys).model_copy(update=unread)
     findings: list[Finding] = []
     with open_study(loaded, findings, all_covariates=True, for_rows=True) as study:
@@ -101,7 +107,7 @@ def landmark_table(protocol: ProtocolLike = None, /, **keys: Any) -> pa.Table:
     return rows
 
 
-def sql_script(protocol: ProtocolLike = None, /, *, dialect: str | None = None, **keys: Any) -> str:
+def sql_script(protocol: ProtocolLike = None, *, dialect: str | None = None, **keys: Any) -> str:
     """All macros as one script or, given a protocol, its query for 'duckdb', 'postgres' or 'spark'."""
     if protocol is None and not keys:
         if dialect not in (None, "duckdb"):

@@ -14,7 +14,8 @@ from lmduck.engines.choose import open_engine
 from lmduck.engines.macros import call, literal, quoted
 from lmduck.findings import InputError
 from lmduck.inputs import shapes
-from lmduck.inputs.sources import DATA_FILE, one_statement
+from lmduck.inputs.queries import one_statement
+from lmduck.inputs.sources import DATA_FILE
 from lmduck.inputs.spelling import Column, Kind
 from lmduck.inputs.typed import MOMENTS, as_text, load_inputs
 from lmduck.protocol import Input, Protocol
@@ -130,7 +131,8 @@ class _Handover:
             elif column.kind in MOMENTS:
                 table = "given" if owner == label else "origins"
                 listed[name] = (
-                    f"lm_elapsed({own.sql}, {table}.{self.columns[owner]['origin'].sql}, {literal(self.protocol.time_unit)})"
+                    f"lm_elapsed({own.sql}, {table}.{self.columns[owner]['origin'].sql}, "
+                    f"{literal(self.protocol.time_unit)})"
                 )
                 join = (
                     f"inner join {self.sources[owner]} as origins on {key('origins', owner)} = {key('given', label)}"
@@ -174,7 +176,8 @@ class _Handover:
         rules = f"(select subject_id, meets_rule from {subjects}) as rules"
         return script.define(
             "stays",
-            f"select * from {script.step('lm_event_stays', closes, events, ties)} inner join {rules} using (subject_id)",
+            f"select * from {script.step('lm_event_stays', closes, events, ties)} inner join {rules} using "
+            "(subject_id)",
         )
 
     def state_fates(self) -> str:
@@ -268,4 +271,7 @@ def standalone_query(protocol: Protocol, name: str) -> str:
     )
     comments = "".join(f"--   {' '.join(line.split())}\n" for line in read)
     settings = "".join(f"set {setting};\n" for setting in dialect.POSTGRES_SETTINGS if name == "postgres")
-    return f"{_HEADER}{comments}{settings}{script.standalone(script.translate(answer))}\norder by horizon, landmark, model, metric;\n"
+    return (
+        f"{_HEADER}{comments}{settings}{script.standalone(script.translate(answer))}\norder by horizon, landmark, "
+        "model, metric;\n"
+    )

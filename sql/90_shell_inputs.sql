@@ -81,3 +81,6 @@ select
     lm_key(given.from_state) as from_state,
     lm_key(given.to_state) as to_state
 from lm_given_predictions as given;
+
+-- True, or an error with the message of lm_problems.
+create or replace temp macro lm_refuse(problem) as case when problem is null then true else error(problem) end;

@@ -36,8 +36,24 @@ lm_result as materialized (
 select answer.landmark, answer.horizon, answer.model, answer.metric, answer.estimate
 from lm_result as answer
 -- A subquery in `where`, which the caller's own filters and choice of columns cannot prune away.
-where (select case when max(result.problem) is null then true else error(max(result.problem)) end from lm_result as result)
+where (select lm_refuse(max(result.problem)) from lm_result as result)
 order by answer.horizon, answer.landmark, answer.model, answer.metric;
+
+-- Every check on linked stays and their target.
+create or replace temp macro lm_check_history(stays_table, states_table, from_state, to_state, kind, absorbing, clock) as table
+from lm_check_stays(stays_table)
+union all from lm_check_absorbing(stays_table, states_table)
+union all from lm_check_states(
+    states_table, lm_key(from_state), lm_keys(to_state), kind, lm_keys(absorbing), absorbing is not null
+)
+union all
+select 'target', option.name, 'bad_option', 0, option.choices
+from (values
+    ('kind', kind in ('direct', 'reach', 'occupy'), 'direct, reach or occupy'),
+    ('clock', clock in ('origin', 'state'), 'origin or state'),
+    ('to_state', len(lm_keys(to_state)) > 0, 'a state or a list of states')
+) as option (name, is_valid, choices)
+where option.is_valid is not true;
 
 -- to_state, absorbing: a state or a list. kind: 'direct', 'reach' or 'occupy'.
 -- clock: 'origin' or 'state'. sojourn: [min, max].
@@ -53,21 +69,7 @@ lm_own_states as (from lm_states('lm_linked', lm_keys(absorbing), absorbing is n
 
 lm_own_fates as (from lm_target_fates('lm_linked', 'lm_own_states', lm_key(from_state), lm_keys(to_state), kind, clock)),
 
-lm_history_findings as (
-    from lm_check_stays('lm_linked')
-    union all from lm_check_absorbing('lm_linked', 'lm_own_states')
-    union all from lm_check_states(
-        'lm_own_states', lm_key(from_state), lm_keys(to_state), kind, lm_keys(absorbing), absorbing is not null
-    )
-    union all
-    select 'target', option.name, 'bad_option', 0, option.choices
-    from (values
-        ('kind', kind in ('direct', 'reach', 'occupy'), 'direct, reach or occupy'),
-        ('clock', clock in ('origin', 'state'), 'origin or state'),
-        ('to_state', len(lm_keys(to_state)) > 0, 'a state or a list of states')
-    ) as option (name, is_valid, choices)
-    where option.is_valid is not true
-)
+lm_history_findings as (from lm_check_history('lm_linked', 'lm_own_states', from_state, to_state, kind, absorbing, clock))
 
 from lm_answer(
     'lm_own_fates', 'lm_history_findings', predictions, lm_key(from_state), lm_keys(to_state), kind, false,

@@ -5,9 +5,9 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pyarrow as pa
+import twin
 
 import lmduck
-import twin
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures"

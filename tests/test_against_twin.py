@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-
-import lmduck
 import twin
 from support import assert_same, by_metric, coded, cohort, one, paths, rows_of, shell, shuffled
+
+import lmduck
 
 CENSORING = {
     "km": {},

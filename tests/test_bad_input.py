@@ -5,9 +5,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support import by_metric, cohort, one, rows_of, shell, table, warned
 
 import lmduck
-from support import by_metric, cohort, one, rows_of, shell, table, warned
 
 FOLLOWUP = [(1, 2.0, 1), (2, 4.0, 0), (3, 6.0, 1), (4, 12.0, 0), (5, 13.0, 0)]
 PREDICTIONS = [(i, 0.0, 10.0, risk) for i, risk in enumerate([0.8, 0.5, 0.3, 0.4, 0.2], 1)]
@@ -167,7 +167,7 @@ def test_supplied_survival_must_be_a_probability(survival):
 def test_null_risks_and_strangers_are_counted():
     result = lmduck.validate(
         **inputs(
-            FOLLOWUP + [(6, 0.0, 1), (7, 1.0, 1)], [*PREDICTIONS, (6, 0, 10, 0.1), (7, 0, 10, None), (8, 0, 10, 0.5)]
+            [*FOLLOWUP, (6, 0.0, 1), (7, 1.0, 1)], [*PREDICTIONS, (6, 0, 10, 0.1), (7, 0, 10, None), (8, 0, 10, 0.5)]
         )
     )
     counts = by_metric(result.metrics)

@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-
-import lmduck
 import twin
 from support import FIXTURES, assert_same, by_metric, coded, cohort, one, rows_of, warned
+
+import lmduck
 
 
 def cox(*covariates):

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import duckdb
 import pytest
+import ward
 from click.testing import CliRunner
+from support import FIXTURES, PBC, ROOT, one
 
 import lmduck
-import ward
 from lmduck.cli import commands
-from support import FIXTURES, PBC, ROOT, one
 
 SMALL = FIXTURES / "edge" / "zero_followup"
 
@@ -28,10 +28,21 @@ def test_demo(tmp_path):
     printed = invoke("demo", tmp_path).stdout
     assert "365    full  287      37  0.129 (0.095, 0.173)" in printed and "1825  simple" in printed
     with (tmp_path / "results" / "metrics.csv").open() as file:
-        assert (
-            next(csv.reader(file))
-            == "target landmark horizon model group level metric threshold estimate se lower upper note".split()
-        )
+        assert next(csv.reader(file)) == [
+            "target",
+            "landmark",
+            "horizon",
+            "model",
+            "group",
+            "level",
+            "metric",
+            "threshold",
+            "estimate",
+            "se",
+            "lower",
+            "upper",
+            "note",
+        ]
     assert (tmp_path / "results" / "report.html").stat().st_size < 3_000_000
     (tmp_path / "protocol.toml").write_text("# Edited.")
     assert invoke("demo", tmp_path).exit_code == 2 and (tmp_path / "protocol.toml").read_text() == "# Edited."
@@ -107,7 +118,10 @@ def duckdb_shell(query):
 
 
 def test_the_sql_files_run_in_the_duckdb_shell():
-    call = "lm_validate('ebmt4/stays.csv', 'ebmt4/predictions_occupy_km.csv', from_state := 'Tx', to_state := 'RecAE', kind := 'occupy', landmarks := [14], horizons := [371])"
+    call = (
+        "lm_validate('ebmt4/stays.csv', 'ebmt4/predictions_occupy_km.csv', from_state := 'Tx', to_state := "
+        "'RecAE', kind := 'occupy', landmarks := [14], horizons := [371])"
+    )
     printed = duckdb_shell(f"select estimate from {call} where model = 'full' and metric = 'auc';")
     assert float(printed.stdout) == pytest.approx(0.562490854987, abs=1e-10), printed.stderr
     refused = duckdb_shell(

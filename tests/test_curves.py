@@ -1,10 +1,10 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-
-import lmduck
 import twin
 from support import assert_same, coded, cohort, one, rows_of, shell
+
+import lmduck
 
 
 def curve(result, name, **where):

@@ -13,12 +13,12 @@ import ibis
 import pyarrow as pa
 import pyarrow.csv
 import pytest
-
-import lmduck
 import ward
-from lmduck.protocol import INPUTS
 from support import FIXTURES, assert_same, cohort, paths, table
 from test_extracts import MEASURED, measurements
+
+import lmduck
+from lmduck.protocol import INPUTS
 
 pytestmark = pytest.mark.engines
 

@@ -4,14 +4,15 @@ import os
 import subprocess
 import sys
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pytest
-
-import lmduck
 import ward
 from support import assert_same, by_metric, one, rows_of, shell, table
+
+import lmduck
 
 
 def described(rows):
@@ -224,12 +225,17 @@ def test_events_become_stays_in_plain_sql():
         create view exits as
             select subject_id, lm_elapsed(moment, origin, 'hours') as time, state
             from admissions unpivot (moment for state in (died as death, "left" as discharge));
-        create view events as select subject_id, lm_elapsed(time, origin, 'hours') as time, state from moves join admissions using (subject_id);
+        create view events as
+            select subject_id, lm_elapsed(time, origin, 'hours') as time, state
+            from moves join admissions using (subject_id);
         create view closes as from lm_closes('subjects', 'exits', ['death', 'discharge']);
         create view stays as from lm_event_stays('closes', 'events', ['death', 'discharge']);
         """
     )
-    query = "from lm_validate('stays', 'predictions', from_state := 'ward', to_state := ['icu', 'death']) where metric = 'observed'"
+    query = (
+        "from lm_validate('stays', 'predictions', from_state := 'ward', to_state := ['icu', 'death']) where "
+        "metric = 'observed'"
+    )
     assert connection.sql(query).fetchall()[0][4] == pytest.approx(4 / 7)
 
 
@@ -237,3 +243,32 @@ def test_explain():
     assert_same(lmduck.explain(subject="6", **ward.protocol()), lmduck.validate(**ward.protocol()).rows().slice(5, 1))
     with pytest.raises(lmduck.InputError, match="no subject `99`"):
         lmduck.explain(subject=99, **ward.protocol())
+
+
+def test_the_landmark_table_in_plain_sql():
+    connection = shell().register(
+        "stays",
+        table(
+            "subject_id state start stop to_state",
+            [(1, "A", 0, 30, "D"), (2, "A", 0, 99, None), (3, "A", 0, 99, None), (4, "A", 0, 5, "D")],
+        ),
+    )
+    query = (
+        "select subject_id, outcome, name, value from lm_landmark_table('stays', 'log', [24], 48, from_state := "
+        "'A', to_state := 'D') order by 1"
+    )
+    connection.register("log", table("subject_id time available name value", MEASURED[:4]))
+    assert connection.sql(query).fetchall() == [
+        ("1", "target", "bili", "2.5"),
+        ("2", "event_free", "bili", "0.5"),
+        ("3", "event_free", None, None),
+    ]
+    connection.register("log", table("subject_id time available name value", [*MEASURED, (1, 5, 6, "bili", "3")]))
+    with pytest.raises(duckdb.InvalidInputException, match="conflicting values"):
+        connection.sql(query).fetchall()
+
+
+def test_an_empty_column_has_no_time_zone():
+    keys = ward.protocol(ward.zoned, subjects=[(i, died, left or 300, None) for i, died, left, _ in ward.SUBJECTS])
+    keys = changed(keys, "subjects", "end", pa.nulls(11, pa.timestamp("us")))
+    assert by_metric(lmduck.validate(**keys).metrics)["n_censored"] == 0

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 
 import pytest
 import xlsxwriter
+from support import assert_same, by_metric, one
 
 import lmduck
-from support import assert_same, by_metric, one
 
 FOLLOWUP = "subject_id,time,event,town\n007,2.5,1,Köln\n7,4,0,Köln\n3,6.25,1,\n4,1200.5,0,Nîmes €\n5,13,0,Köln\n"
 PREDICTIONS = "subject_id,landmark,horizon,risk\n007,0,10,0.8\n7,0,10,0.5\n3,0,10,0.123\n4,0,10,0.4\n5,0,10,0.2\n"
@@ -152,7 +152,7 @@ def test_date_spellings(spelling, tmp_path):
 
 
 def test_ambiguous_dates_are_refused_until_stated(tmp_path):
-    with pytest.raises(lmduck.InputError, match="Day and month could be either way round. State `date_format`"):
+    with pytest.raises(lmduck.InputError, match=r"Day and month could be either way round. State `date_format`"):
         dated(tmp_path, "%d/%m/%Y", 2)
     assert dated(tmp_path, "%d/%m/%Y %H:%M", 2, date_format="%d/%m/%Y") == [1, 3]
     assert dated(tmp_path, "%Y%m%d", 2, date_format="%Y%m%d") == [1, 3]

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from support import ROOT, rows_of, table
 
 import lmduck
-from support import ROOT, rows_of, table
 
 
 def example(name, folder):
@@ -16,10 +16,19 @@ def example(name, folder):
 
 def test_omop(tmp_path):
     files = {
-        "VISIT_OCCURRENCE": "person_id,visit_concept_id,visit_start_date\n1,9201,2020-01-01\n1,9203,2020-01-01\n1,9201,2022-01-01\n2,9201,2020-01-01\n3,9202,2020-01-01\n4,9203,2020-01-01",
-        "OBSERVATION_PERIOD": "person_id,observation_period_start_date,observation_period_end_date\n1,2019-01-01,2020-03-01\n1,2021-06-01,2023-01-01\n2,2019-01-01,2020-06-01\n4,2019-01-01,2024-01-01",
+        "VISIT_OCCURRENCE": (
+            "person_id,visit_concept_id,visit_start_date\n1,9201,2020-01-01\n1,9203,2020-01-01\n"
+            "1,9201,2022-01-01\n2,9201,2020-01-01\n3,9202,2020-01-01\n4,9203,2020-01-01"
+        ),
+        "OBSERVATION_PERIOD": (
+            "person_id,observation_period_start_date,observation_period_end_date\n1,2019-01-01,2020-03-01\n"
+            "1,2021-06-01,2023-01-01\n2,2019-01-01,2020-06-01\n4,2019-01-01,2024-01-01"
+        ),
         "DEATH": "person_id,death_date\n1,2022-02-10\n2,2020-07-01",
-        "MEASUREMENT": "person_id,measurement_concept_id,measurement_date,value_as_number\n4,7,2019-12-31,1\n4,7,2019-12-31,2\n4,7,2020-01-01,9\n4,8,2020-01-01,",
+        "MEASUREMENT": (
+            "person_id,measurement_concept_id,measurement_date,value_as_number\n4,7,2019-12-31,1\n"
+            "4,7,2019-12-31,2\n4,7,2020-01-01,9\n4,8,2020-01-01,"
+        ),
         "predictions": "subject_id,landmark,horizon,risk\n"
         + "".join(f"{key},0,365,0.5\n" for key in ("1@2020-01-01", "1@2022-01-01", "2@2020-01-01", "4@2020-01-01")),
     }

@@ -1,7 +1,6 @@
 import tomllib
 
 import pytest
-
 from reference import assert_case, expected_rows
 from support import FIXTURES, shell
 

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from playwright.sync_api import sync_playwright
+from support import FIXTURES, PBC, cohort, one
 
 import lmduck
 from lmduck.output.shareable import Shareable
-from support import FIXTURES, PBC, cohort, one
 
 HOSTILE = ["<script>alert(1)</script>", "=cmd|' /C calc'!A0", "$\\frac{$ {x}", "_hidden"]
 

@@ -10,9 +10,9 @@ import time
 
 import duckdb
 import pytest
+from support import PBC, assert_same, cohort
 
 import lmduck
-from support import PBC, assert_same, cohort
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,10 @@ def test_a_memory_limit_changes_no_result(extract, tmp_path):
 
 def test_running_out_of_memory_says_what_to_change(tmp_path):
     greedy = {
-        "query": "select subject_id, len(list(subject_id::varchar || 'padding' || i)) as time, 1 as event from range(1) as s (subject_id), range(20000000) as t (i) group by 1"
+        "query": (
+            "select subject_id, len(list(subject_id::varchar || 'padding' || i)) as time, 1 as event from "
+            "range(1) as s (subject_id), range(20000000) as t (i) group by 1"
+        )
     }
     with pytest.raises(lmduck.InputError, match="Raise `memory_limit`"):
         lmduck.validate(**cohort(1) | {"followup": greedy}, memory_limit="64MB", temp_directory=tmp_path)

@@ -8,9 +8,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support import assert_same, by_metric, cohort, one, table
 
 import lmduck
-from support import assert_same, by_metric, cohort, one, table
 
 DATA = cohort(1)
 NAMES = ("followup", "predictions")

@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from support import by_metric, cohort, one, paths, rows_of, shell, table
 
 import lmduck
-from support import by_metric, cohort, one, paths, rows_of, shell, table
 
 
 def test_each_transition_uses_its_own_predictions():
@@ -30,7 +30,10 @@ def test_each_transition_uses_its_own_predictions():
 
     connection = shell()
     connection.register("stays", data["stays"]).register("mixed", mixed)
-    query = "from lm_validate('stays', 'mixed', from_state := 'A', to_state := ['E', 'D']) where landmark = 1 and metric = 'brier'"
+    query = (
+        "from lm_validate('stays', 'mixed', from_state := 'A', to_state := ['E', 'D']) where landmark = 1 and "
+        "metric = 'brier'"
+    )
     assert connection.sql(query).fetchall()[0][4] == pytest.approx(expected["brier"])
 
 

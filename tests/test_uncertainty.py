@@ -1,12 +1,12 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+import twin
+from support import FIXTURES, assert_same, by_metric, coded, cohort, one, rows_of, shell, shuffled, warned
 
 import lmduck
-import twin
 from lmduck.catalogue import METRICS
 from lmduck.numeric.units import Units
-from support import FIXTURES, assert_same, by_metric, coded, cohort, one, rows_of, shell, shuffled, warned
 
 EVERY_METRIC = list(METRICS)
 
@@ -68,7 +68,7 @@ def test_the_seed_fixes_the_answer_whatever_the_order_threads_or_id_type(n):
     data = cohort(2, n=n)
     first = lmduck.validate(**data, uncertainty=bootstrap(), threads=1)
     other = {name: shuffled(data[name]).to_pandas().astype({"subject_id": str}) for name in ("followup", "predictions")}
-    assert_same(first.metrics, lmduck.validate(**data | other, uncertainty=bootstrap(), threads=4).metrics, 1e-11)
+    assert_same(first.metrics, lmduck.validate(**data | other, uncertainty=bootstrap(), threads=4).metrics, 0)
     reseeded = lmduck.validate(**data, uncertainty=bootstrap(seed=2))
     assert by_metric(first.metrics, "lower", model="a")["auc"] != by_metric(reseeded.metrics, "lower", model="a")["auc"]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def code(stays, s, h, from_state, to_states, kind, absorbing):
-    """One subject's (outcome, time since s), or None if not eligible. stays: (state, start, stop, to_state) in order."""
+    """One subject's (outcome, time since s), or None if not eligible. A stay is (state, start, stop, to_state)."""
     now = [i for i, (state, start, stop, _) in enumerate(stays) if state == from_state and start <= s < stop]
     if not now:
         return None

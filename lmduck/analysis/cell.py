@@ -17,6 +17,9 @@ from lmduck.analysis.threads import ONE_THREAD, Threads
 from lmduck.cohort.cells import Cell
 from lmduck.numeric.arrays import sort_order
 
+# Beyond this, repeatable last digits are not worth a sort.
+_MOST_ROWS_ORDERED = 100_000
+
 
 @dataclass
 class FinishedCell:
@@ -45,6 +48,8 @@ def finish_cells(plan: Plan, cells: list[CellRows], threads: Threads = ONE_THREA
 def _samples(plan: Plan, cell: Cell, rows: pa.Table) -> Iterator[list[Sample]]:
     """The samples of one grouping at a time, since each grouping is a copy of the cell."""
     columns = Columns.of(plan, rows)
+    if plan.replicates or len(rows) <= _MOST_ROWS_ORDERED:
+        columns = columns.in_fixed_order()
     if plan.replicates:
         # Every replicate walks the rows by risk, which is fastest if they are stored that way.
         columns = columns.take(sort_order(columns.numbers[f"risk_{cell.models[0]}"])[0])

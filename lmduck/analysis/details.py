@@ -172,7 +172,8 @@ def _smooth_curve(sample: Sample, model: int) -> Iterator[dict[str, Any]]:
         influence = curve.residuals(sample.weights)
         for row in influence:
             row[:] = sample.censoring.influence(row)
-        grid = np.linspace(*np.quantile(risk[curve.usable], [0.01, 0.99]), _CURVE_POINTS)
+        low, high = np.quantile(risk[curve.usable], [0.01, 0.99])
+        grid = np.linspace(low, high, _CURVE_POINTS)
         z = normal_quantile(sample.plan.uncertainty.level)
         fitted, lower, upper = curve.at(grid, products(by_unit(sample, influence)[1]), z)
         yield {"curve": "calibration", "x": grid, "y": fitted, "lower": lower, "upper": upper}

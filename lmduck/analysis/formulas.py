@@ -73,7 +73,7 @@ def formulas(plan: Plan) -> list[Formula]:
 
 def weighted_rows(samples: list[Sample], weights: list[Floats], with_units: bool = False) -> pa.Table:
     """Rows for sql/41_sums.sql. `sample` counts through the models of each sample in turn."""
-    batches = []
+    batches: list[pa.RecordBatch] = []
     # DuckDB groups by a one-byte key without hashing.
     numbering = np.int8 if len(samples) * len(samples[0].risks) < 128 else np.int32
     for sample, weight in zip(samples, weights, strict=True):

@@ -11,7 +11,7 @@ from lmduck import limits
 from lmduck.analysis.plan import Plan, Subgroup
 from lmduck.cohort.cells import Cell
 from lmduck.findings import Finding, InputError
-from lmduck.numeric.arrays import CENSORED, TARGET, Floats, Ints
+from lmduck.numeric.arrays import CENSORED, TARGET, Floats, Ints, sort_order
 from lmduck.numeric.censoring import CensoringModel, Supplied, Truncated
 from lmduck.numeric.cox import Cox
 from lmduck.numeric.kaplan_meier import KaplanMeier
@@ -42,6 +42,12 @@ class Columns:
         texts = [name for name in table.column_names if not pa.types.is_primitive(table[name].type)]
         numbers = {name: table[name].to_numpy() for name in table.column_names if name not in (*texts, "cell")}
         return cls(numbers, {name: factor(table[name], known.get(name)) for name in texts})
+
+    def in_fixed_order(self) -> "Columns":
+        """Engines return rows in any order, and sums would follow it in their last digits."""
+        columns = [*self.numbers.values(), *(codes for codes, _ in self.factors.values())]
+        key = sum(np.nan_to_num(values) * np.sqrt(i + np.pi) for i, values in enumerate(columns))
+        return self.take(sort_order(np.asarray(key))[0])
 
     def take(self, rows: Ints) -> "Columns":
         return Columns(

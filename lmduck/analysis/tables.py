@@ -26,14 +26,12 @@ _COLUMNS = {
 _TEXT = (
     "target model group level metric note reference reference_level status severity rule input column example message "
     "diagnostic variable method curve"
-).split()
-_WHOLE = "n n_target n_competing n_event_free n_censored count risk_group replicate".split()
+)
+_WHOLE = "n n_target n_competing n_event_free n_censored count risk_group replicate"
+_TYPES = dict.fromkeys(_TEXT.split(), pa.string()) | dict.fromkeys(_WHOLE.split(), pa.int64())
 
 SCHEMAS = {
-    table: pa.schema(
-        (name, pa.string() if name in _TEXT else pa.int64() if name in _WHOLE else pa.float64())
-        for name in columns.split()
-    )
+    table: pa.schema((name, _TYPES.get(name, pa.float64())) for name in columns.split())
     for table, columns in _COLUMNS.items()
 }
 

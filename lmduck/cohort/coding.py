@@ -54,7 +54,8 @@ class Cohort:
         required = self._protocol.measurements.required if self._protocol.measurements else []
         listed = [
             f"{rule_with(self._protocol.target.eligible, lambda name: context.covariate(name).column)} as meets_rule",
-            f"{' and '.join(f'{context.covariate(name).column} is not null' for name in required) or 'true'} as has_history",
+            f"{' and '.join(f'{context.covariate(name).column} is not null' for name in required) or 'true'} as "
+            "has_history",
             *(["false as is_scored, false as is_stale"] if unscored else []),
             *(f"{each.sql} as level_{i}" for i, each in enumerate(self.groupings)),
         ]

@@ -7,7 +7,8 @@ from lmduck.cohort.coding import ELIGIBLE_FROM, Cohort
 from lmduck.cohort.context import SUBJECT, Context
 from lmduck.cohort.covariates import names_in_use
 from lmduck.cohort.history import History
-from lmduck.cohort.risks import Predictions, Scores
+from lmduck.cohort.predictions import Predictions
+from lmduck.cohort.scores import Scores
 from lmduck.cohort.targets import resolve_targets
 from lmduck.engines.base import Engine
 from lmduck.findings import Finding, InputError
@@ -69,7 +70,10 @@ def _differences(one: Cohort, other: Cohort) -> str:
         ]
     )
     first, second = (f"select {listed} from {each.everyone} where status >= {ELIGIBLE_FROM}" for each in (one, other))
-    return f"(select distinct subject_id from (({first} except {second}) union all ({second} except {first})) as changed) as subjects"
+    return (
+        f"(select distinct subject_id from (({first} except {second}) union all ({second} except {first})) as "
+        "changed) as subjects"
+    )
 
 
 def _context(engine: Engine, protocol: Protocol, findings: list[Finding], all_covariates: bool) -> Context:
@@ -86,7 +90,8 @@ def _context(engine: Engine, protocol: Protocol, findings: list[Finding], all_co
         key = normalised(name)
         if key in ("sojourn", "landmark") and key in covariates:
             raise InputError(
-                f"`{name}` is both a column of {covariates[key].input} and lmduck's own. Map the column to another name."
+                f"`{name}` is both a column of {covariates[key].input} and lmduck's own. Map the column to "
+                "another name."
             )
         if key in ("sojourn", "landmark", "subject_id"):
             covariates.setdefault(key, Covariate(name, "history", key, "text" if key == "subject_id" else "float"))

@@ -33,7 +33,8 @@ def resolve_targets(protocol: Protocol, predicted: set[Transition], states: list
             ends = [transition[1]] if transition[1] in states else [part.strip() for part in transition[1].split("+")]
         if origin is None or ends is None:
             raise InputError(
-                f"The target needs a `{'to_state' if origin else 'from_state'}`. The states are: {', '.join(states[:40])}."
+                f"The target needs a `{'to_state' if origin else 'from_state'}`. The states are: "
+                f"{', '.join(states[:40])}."
             )
         if from_state in (None, origin) and set(to_states or ends) == set(ends):
             found.setdefault((origin, tuple(to_states or sorted(ends))), []).append(transition)

@@ -56,7 +56,7 @@ class DuckEngine(Engine):
         """Name Arrow data, without copying it."""
         name = self.new_name(label)
         self._run(lambda: self._connection.register(name, data))
-        self._undo(f"drop view if exists {name}")
+        self._undo(self._connection.unregister, name)
         return name
 
     def release(self, name: str) -> None:
@@ -81,7 +81,8 @@ class DuckEngine(Engine):
         for part in range(n_parts):
             share = f"where digest % {n_parts} = {part}" if n_parts > 1 else ""
             column = self.fetch(
-                f"select case when {or_any} then {_FLAGGED}::ubigint else hash({key}) end as digest from {relation} {share}"
+                f"select case when {or_any} then {_FLAGGED}::ubigint else hash({key}) end as digest from "
+                f"{relation} {share}"
             ).column(0)
             digests = np.concatenate([np.zeros(0, np.uint64), *(chunk.to_numpy() for chunk in column.chunks)])
             del column
@@ -90,7 +91,7 @@ class DuckEngine(Engine):
         return False
 
     def _keep(self, name: str, sql: str) -> None:
-        self._undo(f"drop table if exists {name}")
+        self._undo(self._connection.execute, f"drop table if exists {name}")
         self.execute(f"create temp table {name} as {self._with_macros(self.standalone(sql))}")
 
     def _fetch(self, sql: str) -> pa.Table:
@@ -123,11 +124,11 @@ class DuckEngine(Engine):
             return InputError(OUT_OF_MEMORY)
         return InputError(f"DuckDB could not run a step. Check each source, `query`, `where` and `eligible`. {text}")
 
-    def _undo(self, sql: str) -> None:
+    def _undo(self, action: Callable[[str], object], argument: str) -> None:
         def undo() -> None:
             # This fails if an error has aborted the user's transaction, whose rollback then does the job.
             with suppress(duckdb.Error):
-                self._connection.execute(sql)
+                action(argument)
 
         self._cleanup.callback(undo)
 

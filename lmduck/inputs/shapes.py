@@ -37,7 +37,8 @@ class Shape:
 
 def resolve(label: str, given: Input, names: list[str]) -> Shape:
     exits: dict[str, str] = getattr(given, "exits", {})
-    roles = REQUIRED[label] | OPTIONAL[label] | {f"exit_{i}": "time" for i in range(len(exits))}
+    exit_roles: dict[str, Role] = {f"exit_{i}": "time" for i in range(len(exits))}
+    roles = REQUIRED[label] | OPTIONAL[label] | exit_roles
     wanted = (
         {name: name for name in REQUIRED[label]}
         | given.columns

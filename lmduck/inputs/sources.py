@@ -9,21 +9,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from lmduck.engines import macros
 from lmduck.engines.base import Engine
 from lmduck.engines.choose import ibis_backend
 from lmduck.engines.duck import DuckEngine
 from lmduck.engines.macros import literal, quoted
-from lmduck.findings import Finding, InputError, refuse_errors
-from lmduck.inputs.names import find, mentioned, normalised
+from lmduck.findings import Finding, InputError
+from lmduck.inputs.names import find
 from lmduck.inputs.spelling import Role, Speller
 from lmduck.inputs.tabular import open_text
 from lmduck.protocol import Input
 
 _PARQUET = (".parquet", ".pq", ".parq")
 DATA_FILE = re.compile(r".*\.(csv|tsv|txt|tab|psv|parquet|pq|parq|xls[xm]?|ods|json|jsonl)(\.gz|\.bz2|\.zst)?", re.I)
-# A string, with the reader function that it is passed to, if any; or a comment, whose quotes do not count.
-_STRING = re.compile(r"(\b(?:read_\w+|\w+_scan|glob)\s*\(\s*\[?\s*|\[\s*)?'((?:[^']|'')*)'|--.*", re.I)
 
 
 class Source(ABC):
@@ -40,7 +37,7 @@ class Source(ABC):
         """A relation with at least these columns."""
 
 
-class _Relation(Source):
+class Relation(Source):
     def __init__(self, engine: Engine, relation: str, keep: bool = False) -> None:
         super().__init__()
         self._engine, self._relation, self._keep = engine, relation, keep
@@ -136,27 +133,25 @@ class _Text(Source):
 def open_source(engine: Engine, given: Input, label: str, clues: str, has_tables: bool) -> Source:
     """clues: text in which the expected column names occur. has_tables: a name may be a table's."""
     source = given.source
-    if given.query:
-        return _open_query(engine, given, label)
     if isinstance(source, str) and has_tables and not DATA_FILE.fullmatch(source) and "/" not in source:
         table = ".".join(quoted(part) for part in source.split("."))
-        return _Relation(engine, engine.define(label, f"select * from {table}"))
+        return Relation(engine, engine.define(label, f"select * from {table}"))
     if not isinstance(engine, DuckEngine):
         if (backend := ibis_backend(source)) is None or backend != getattr(engine, "backend", None):
             raise InputError(
                 f"`{label}` is not in {engine.name}, where the run takes place. "
                 "Every input must be a table name, a query or an Ibis table there."
             )
-        return _Relation(engine, engine.define(label, backend.compile(source), native=True))
+        return Relation(engine, engine.define(label, backend.compile(source), native=True))
     if isinstance(source, str | Path | list | tuple):
         patterns = source if isinstance(source, list | tuple) else [source]
-        return _open_files(
-            engine, [path for name in patterns for path in _matching(name, given.folder)], given, label, clues
+        return open_files(
+            engine, [path for name in patterns for path in matching(name, given.folder)], given, label, clues
         )
     return _Frame(engine, source, label)
 
 
-def _matching(pattern: str | Path, folder: Path) -> list[Path]:
+def matching(pattern: str | Path, folder: Path) -> list[Path]:
     path = folder / Path(pattern).expanduser()
     if path.is_dir():
         paths = [file for file in sorted(path.rglob("*")) if file.suffix.lower() in _PARQUET and file.is_file()]
@@ -172,77 +167,14 @@ def _matching(pattern: str | Path, folder: Path) -> list[Path]:
     return paths
 
 
-def _open_files(engine: DuckEngine, paths: list[Path], given: Input, label: str, clues: str) -> Source:
+def open_files(engine: DuckEngine, paths: list[Path], given: Input, label: str, clues: str) -> Source:
     source: Source
     if all(path.suffix.lower() in _PARQUET for path in paths):
         listed = literal([glob.escape(str(path)) for path in paths])
         # Partition values stay text, or site=007 would become 7.
         reader = f"read_parquet({listed}, union_by_name = true, hive_types_autocast = false)"
-        source = _Relation(engine, engine.define(label, f"select * from {reader}"))
+        source = Relation(engine, engine.define(label, f"select * from {reader}"))
     else:
         source = _Text(engine, paths, given, label, clues)
     source.files = paths
-    return source
-
-
-def one_statement(sql: str, key: str) -> str:
-    """A second statement could write to the source."""
-    sql = sql.strip().rstrip(";")
-    if ";" in sql:
-        import sqlglot
-
-        if any(token.token_type == sqlglot.TokenType.SEMICOLON for token in sqlglot.tokenize(sql)):
-            raise InputError(f"`{key}` must be a single piece of SQL, without a semicolon.")
-    return sql
-
-
-def with_plain_names(engine: Engine, relation: str, names: list[str]) -> str:
-    """Let SQL say `event_time` for a column headed `Event Time`."""
-    taken = {name.casefold() for name in names}
-    aliases = {normalised(name): name for name in names if normalised(name) not in taken}
-    if not aliases:
-        return relation
-    listed = ", ".join(f"{quoted(name)} as {quoted(alias)}" for alias, name in aliases.items())
-    return engine.define("aliased", f"select *, {listed} from {relation}")
-
-
-def _open_query(engine: Engine, given: Input, label: str) -> Source:
-    query = one_statement(given.query or "", f"{label}.query")
-    if not isinstance(engine, DuckEngine):
-        if macros.needed_by(query):
-            return _Relation(engine, engine.define(label, query), keep=True)
-        return _Relation(engine, engine.define(label, query, native=True), keep=True)
-
-    # Files named in the query get the same careful reading as any other, in place of DuckDB's guesses.
-    full_text = "\n".join([query, *(macros.definitions()[name] for name in macros.needed_by(query))])
-    reads_all = re.search(r"(select|,|\.)\s*(distinct\s*)?\*|(^|\()\s*from\b(?!\s+lm_)|columns\s*\(|pivot", query, re.I)
-    opened: dict[str, tuple[str, Source]] = {}
-    clauses: list[str] = []
-
-    def replaced(match: re.Match[str]) -> str:
-        name = (match[2] or "").replace("''", "'")
-        if not DATA_FILE.fullmatch(name):
-            return match[0]
-        if match[1] or ".json" in name.lower():
-            return (match[1] or "") + literal(given.folder / name)
-        if name not in opened:
-            file = _open_files(engine, _matching(name, given.folder), given, label, full_text)
-            names = file.names if reads_all else mentioned(file.names, full_text) or file.names[:1]
-            relation = file.load(dict.fromkeys(names, "any"))
-            refuse_errors(file.findings)
-            # DuckDB would call the table by its file's name, and so may the query.
-            alias = Path(name).name.split(".")[0]
-            alias = (
-                alias
-                if alias.isidentifier() and alias not in (used for used, _ in opened.values())
-                else relation + "_file"
-            )
-            clauses.append(f"{quoted(alias)} as not materialized (from {with_plain_names(engine, relation, names)})")
-            opened[name] = alias, file
-        return literal(opened[name][0])
-
-    query = _STRING.sub(replaced, query)
-    query = f"with {', '.join(clauses)} select * from (\n{query}\n)" if clauses else query
-    source = _Relation(engine, engine.define(label, query, native=True), keep=True)
-    source.files = [path for _, file in opened.values() for path in file.files]
     return source

@@ -120,7 +120,8 @@ class Speller:
         spellings = {}
         for mark, grouping in ((".", ","), (",", ".")):
             groups = f"[{grouping}{_GROUPING}]"
-            shape = f"[-+]?([1-9]\\d{{0,2}}({groups}\\d{{3}})+|\\d*)([{mark}]\\d*)?([eE][-+]?\\d+|[{_GROUPING}]*%)?|(?i)-?(nan|inf)"
+            digits = f"([1-9]\\d{{0,2}}({groups}\\d{{3}})+|\\d*)([{mark}]\\d*)?"
+            shape = f"[-+]?{digits}([eE][-+]?\\d+|[{_GROUPING}]*%)?|(?i)-?(nan|inf)"
             signed = f"replace({column}, '\u2212', '-')"
             bare = f"regexp_replace({signed}, {literal(groups)}, '', 'g')"
             # Shifting the exponent keeps 12.3% exactly equal to 0.123.
@@ -130,7 +131,10 @@ class Speller:
 
     def _date_spellings(self, column: str, sample: list[str]) -> dict[str, str]:
         # The cast alone would read 01/02/20 as a day in the year 1.
-        iso = f"case when {column}[5] in ('-', '/') and {column}[2] > '/' and {column}[3] > '/' then try_cast({column} as timestamp) end"
+        iso = (
+            f"case when {column}[5] in ('-', '/') and {column}[2] > '/' and {column}[3] > '/' then "
+            f"try_cast({column} as timestamp) end"
+        )
 
         def parsed(formats: list[str]) -> str:
             moment = f"try_strptime({column}, {literal([day + clock for day in formats for clock in _CLOCKS])})"
@@ -139,7 +143,8 @@ class Speller:
         if all(map(_YEAR_FIRST.fullmatch, sample)) and not self._given.date_format:
             return {"": iso}
         if (stated := self._given.date_format) and self._engine.value(
-            f"select count({parsed([stated.split(' %H')[0]])}) from (select * from {self._relation} where {column} is not null limit 200)"
+            f"select count({parsed([stated.split(' %H')[0]])}) from (select * from {self._relation} where "
+            f"{column} is not null limit 200)"
         ):
             return {"": parsed([stated.split(" %H")[0]])}
         if match := next(filter(None, map(_DAY_AND_MONTH.fullmatch, sample)), None):

@@ -38,13 +38,18 @@ class Timeline:
         if not self._unit:
             raise InputError(f"{example} holds dates or timestamps, so the protocol needs a `time_unit`.")
         self._moments[self._origin_input, "origin"] = inputs[self._origin_input].kinds["origin"]
-        zoned = [key for key, kind in self._moments.items() if kind == "zoned"]
-        if zoned and (naive := [key for key in self._moments if key not in zoned]):
+        # An empty column's type means nothing.
+        filled = {key: kind for key, kind in self._moments.items() if self._has_values(*key)}
+        zoned = [key for key, kind in filled.items() if kind == "zoned"]
+        if zoned and (naive := [key for key in filled if key not in zoned]):
             raise InputError(
                 f"Naive and zoned times are mixed: {self._header(zoned[0])} has a time zone and "
                 f"{self._header(naive[0])} has none. Give them all a zone, or none."
             )
-        for key, kind in self._moments.items():
+        self._moments |= dict.fromkeys(
+            self._moments.keys() - filled.keys(), self._moments[self._origin_input, "origin"]
+        )
+        for key, kind in filled.items():
             is_outcome = key in _OUTCOME_TIMES or key[1].startswith("exit_")
             if kind == "timestamp" and is_outcome and self._all_midnight(*key):
                 self._moments[key] = kind if self._all_midnight(self._origin_input, "origin") else "date"
@@ -52,10 +57,16 @@ class Timeline:
     def _header(self, key: tuple[str, str]) -> str:
         return f"{key[0]}.{self._inputs[key[0]].headers[key[1]]}"
 
+    def _any(self, label: str, condition: str) -> bool:
+        return bool(
+            self._engine.rows(f"select 1 as found from {self._inputs[label].relation} where {condition} limit 1")
+        )
+
+    def _has_values(self, label: str, name: str) -> bool:
+        return self._any(label, f"{quoted(name)} is not null")
+
     def _all_midnight(self, label: str, name: str) -> bool:
-        column, relation = quoted(name), self._inputs[label].relation
-        timed = f"select 1 as found from {relation} where {column} <> date_trunc('day', {column}) limit 1"
-        return not self._engine.rows(timed) and self._engine.value(f"select count({column}) from {relation}") > 0
+        return not self._any(label, f"{quoted(name)} <> date_trunc('day', {quoted(name)})")
 
     @property
     def dates_among_timestamps(self) -> list[str]:

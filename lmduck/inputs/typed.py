@@ -11,7 +11,8 @@ from lmduck.engines.macros import literal, quoted
 from lmduck.findings import Finding, InputError, refuse_errors, suggest
 from lmduck.inputs import shapes
 from lmduck.inputs.names import find, mentioned, normalised
-from lmduck.inputs.sources import Source, one_statement, open_source, with_plain_names
+from lmduck.inputs.queries import one_statement, open_query, with_plain_names
+from lmduck.inputs.sources import Source, open_source
 from lmduck.inputs.spelling import Column, Kind, Role, Speller
 from lmduck.protocol import Input, Protocol
 
@@ -89,7 +90,11 @@ def load_inputs(
     for label, given in protocol.inputs.items():
         clues = [*shapes.REQUIRED[label], *shapes.OPTIONAL[label], *given.columns.values(), *(wanted or [])]
         clues += getattr(given, "exits", {}).values()
-        sources[label] = open_source(engine, given, label, " ".join(clues), has_tables)
+        sources[label] = (
+            open_query(engine, given, label)
+            if given.query
+            else open_source(engine, given, label, " ".join(clues), has_tables)
+        )
         resolved[label] = shapes.resolve(label, given, sources[label].names)
         findings += resolved[label].findings
     refuse_errors(findings)
@@ -171,7 +176,7 @@ def _load(
     lenient: dict[str, Role] = {
         name: "any" for name in [*filtered_on, *roles] if roles.get(name) not in ("key", "label")
     }
-    relation = source.load(dict.fromkeys(filtered_on, "any") | roles | lenient if given.where else roles)
+    relation = source.load(roles | lenient if given.where else roles)
     findings += source.findings
     schema = engine.schema(relation)
     if given.where:

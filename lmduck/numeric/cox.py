@@ -47,7 +47,7 @@ class _Likelihood:
         used = self.n_censored > 0
         likelihood = beta @ self.censored_sum - dot(self.n_censored[used], np.log(at_risk[used]) + top)
         cumulative = np.cumsum(hazard).take(self.steps.step) * relative
-        return _Fit(beta, relative, at_risk, hazard, cumulative, likelihood, top - bottom)
+        return _Fit(beta, relative, at_risk, hazard, cumulative, float(likelihood), top - bottom)
 
     def derivatives(self, fit: _Fit) -> tuple[Floats, Floats, Floats]:
         """The score, the information, and the covariate means of each risk set."""

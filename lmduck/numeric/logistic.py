@@ -91,7 +91,7 @@ class Recalibration:
         self.usable = (risk > 0) & (risk < 1)
         self._is_whole = self.usable.all()
         self._logit = logit(risk if self._is_whole else np.where(self.usable, risk, 0.5))
-        self._classes = [np.flatnonzero(is_target), np.flatnonzero(~is_target)]
+        self._classes: list[Ints] = [np.flatnonzero(is_target), np.flatnonzero(~is_target)]
         self._fits = {
             "calibration_intercept": (Regression(np.empty((0, len(risk))), is_target, self._logit), np.zeros(1)),
             "calibration_slope": (Regression(self._logit[None], is_target), np.array([0.0, 1.0])),

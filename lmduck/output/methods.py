@@ -61,10 +61,12 @@ def paragraph(protocol: Protocol, absorbing: list[str], version: str) -> str:
         sentences.append(f"A value of {listed(protocol.measurements.required)} had to be available by the landmark.")
     if protocol.scores:
         sentences.append(
-            f"Each subject's newest score that was available by the landmark was used, if at most {times(protocol, [protocol.scores.max_age])} old."
+            "Each subject's newest score that was available by the landmark was used, if at most "
+            f"{times(protocol, [protocol.scores.max_age])} old."
         )
     sentences.append(
-        "Only subjects with a prediction from every model were evaluated; none was imputed. Competing events counted as non-events."
+        "Only subjects with a prediction from every model were evaluated; none was imputed. Competing events "
+        "counted as non-events."
     )
     if not protocol.followup:
         sentences.append(f"The absorbing states were {listed(absorbing) or 'none'}.")
@@ -75,7 +77,8 @@ def paragraph(protocol: Protocol, absorbing: list[str], version: str) -> str:
         "supplied": "the data's provider",
     }[censoring.model]
     sentences.append(
-        f"Known outcomes were weighted by the inverse probability of remaining uncensored, estimated for each landmark, horizon and subgroup by {estimator}."
+        "Known outcomes were weighted by the inverse probability of remaining uncensored, estimated for each "
+        f"landmark, horizon and subgroup by {estimator}."
     )
     if censoring.truncate:
         sentences.append(f"Weights were truncated at {censoring.truncate:g}.")
@@ -94,7 +97,8 @@ def paragraph(protocol: Protocol, absorbing: list[str], version: str) -> str:
             "take the weights as known" if censoring.model == "supplied" else "allow for having estimated the weights"
         )
         sentences.append(
-            f"{uncertainty.level * 100:g}% intervals come from {source}, with {unit} as an independent unit{within}, and {weights}."
+            f"{uncertainty.level * 100:g}% intervals come from {source}, with {unit} as an independent "
+            f"unit{within}, and {weights}."
         )
     return " ".join([*sentences, f"The analysis used lmduck {version}."])
 
@@ -102,14 +106,18 @@ def paragraph(protocol: Protocol, absorbing: list[str], version: str) -> str:
 def limitations(protocol: Protocol) -> list[str]:
     covariates = protocol.censoring.strata or protocol.censoring.covariates
     return [
-        "The results hold for these subjects, landmarks and horizons. They do not show that using the model improves care.",
+        "The results hold for these subjects, landmarks and horizons. They do not show that using the model "
+        "improves care.",
         "Censoring is assumed to be unrelated to prognosis"
         + (f", given {listed(covariates)}." if covariates else ".")
         + " No data can prove this.",
         "Subjects without a usable prediction are left out, and may differ from the rest.",
         "The intervals cover the model's development as well as this validation."
         if protocol.uncertainty.refit
-        else "The intervals cover this validation only. They take the model as fixed, and as developed on other subjects.",
+        else (
+            "The intervals cover this validation only. They take the model as fixed, and as developed on other "
+            "subjects."
+        ),
         "The subjects at risk differ between landmarks, so a change over time need not be a change in the model.",
         "Apart from any simultaneous band, intervals are not adjusted for the number of comparisons.",
     ]

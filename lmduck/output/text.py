@@ -35,7 +35,7 @@ def time(value: float | None) -> str:
 
 def with_interval(row: Row | None, digits: int = 3) -> str:
     if row is None or row["lower"] is None:
-        return number(row and row["estimate"], digits)
+        return number(row["estimate"] if row else None, digits)
     return f"{number(row['estimate'], digits)} ({number(row['lower'], digits)}, {number(row['upper'], digits)})"
 
 

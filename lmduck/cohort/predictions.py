@@ -1,0 +1,111 @@
+"""Risks given for each landmark and horizon."""
+
+from lmduck import limits
+from lmduck.cohort.cells import plan_cells
+from lmduck.cohort.context import NO_TIME, Context
+from lmduck.cohort.risks import Placed, Risks, cells_with_models
+from lmduck.cohort.targets import Target
+from lmduck.engines.macros import literal
+from lmduck.findings import InputError
+
+_MOST_SURVEYED = 500_000
+
+
+class Predictions(Risks):
+    label = "predictions"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._relation = context.with_defaults(
+            self.label, context.elapsed(self.label), model="'model'", as_of=NO_TIME, sojourn=NO_TIME
+        )
+        keys = ", ".join(
+            name for name in ("landmark", "horizon", "model", "from_state", "to_state") if name in self._given
+        )
+        survey = self._engine.fetch(
+            f"select {keys}, count(*) as n, count(risk) as n_risks from {self._relation} "
+            f"group by {keys} limit {_MOST_SURVEYED + 1}"
+        )
+        remedy = "Predictions made at any time are `scores`."
+        limits.require_at_most(_MOST_SURVEYED, len(survey), "combinations of landmark, horizon and model", remedy)
+        self._survey = [{"model": "model", "from_state": None, "to_state": None} | row for row in survey.to_pylist()]
+        if not self._survey:
+            raise InputError("`predictions` has no rows.")
+        for name in ("from_state", "to_state"):
+            if name in self._given and (n_empty := sum(row["n"] for row in self._survey if row[name] is None)):
+                fault = {"input": self.label, "column_name": name, "rule": "empty", "n": n_empty, "example": None}
+                context.record([fault])
+        self.transitions = {(row["from_state"], row["to_state"]) for row in self._survey}
+        self._points = self._point_scores(sorted({row["model"] for row in self._survey} - {None}))
+
+    def _own(self, target: Target, clocks: str | None = None) -> str:
+        conditions = [
+            " and ".join(
+                f"{name} = {literal(state)}"
+                for name, state in zip(("from_state", "to_state"), transition, strict=True)
+                if state
+            )
+            for transition in target.transitions
+        ]
+        chosen = " or ".join(condition or "true" for condition in conditions)
+        as_of, join = ("as_of - clock_zero", f"left join {clocks} using (subject_id)") if clocks else ("as_of", "")
+        listed = ", ".join(
+            [
+                f"subject_id, model, landmark, horizon, risk, {as_of} as as_of, sojourn as stated_sojourn",
+                *self._covariates,
+            ]
+        )
+        return self._engine.define("own", f"select {listed} from {self._relation} {join} where {chosen}")
+
+    def _as_of_needs_clock(self) -> bool:
+        """A timestamp counts from the origin. A number is on the same clock as its landmark."""
+        return self._context.protocol.target.clock == "state" and self._context.timeline.is_moment(self.label, "as_of")
+
+    def check(self, target: Target, stays: str) -> None:
+        own = self._own(target)
+        marked = self._engine.step("lm_mark_predictions", own, self._points)
+        key = "subject_id, landmark, horizon" + ", model" * ("model" in self._given)
+        if self._engine.may_repeat(marked, key, sum(row["n"] for row in self._survey), or_any="fault is not null"):
+            if not self._as_of_needs_clock():
+                self._context.check("lm_check_predictions", own, self._points)
+            self._context.check("lm_check_unique_predictions", own)
+        if n_empty := sum(row["n"] - row["n_risks"] for row in self._survey):
+            self._context.record(
+                [{"input": self.label, "column_name": "risk", "rule": "empty_value", "n": n_empty, "example": None}]
+            )
+
+    def place(self, target: Target, clocks: str | None) -> Placed:
+        if self._as_of_needs_clock():
+            self._context.check("lm_check_predictions", self._own(target, clocks), self._points)
+            self._context.stop_on_errors()
+        survey = [row for row in self._survey if (row["from_state"], row["to_state"]) in target.transitions]
+        grid, numbers = plan_cells(self._context.protocol, {(row["landmark"], row["horizon"]) for row in survey})
+        used = [(numbers[pair], row) for row in survey if (pair := (row["landmark"], row["horizon"])) in numbers]
+        present = {(number, row["model"]) for number, row in used if row["n_risks"]}
+        if not present:
+            pairs = ", ".join(dict.fromkeys(f"({row['landmark']:g}, {row['horizon']:g})" for row in survey[:8]))
+            raise InputError(
+                f"No prediction has a risk at the wanted landmarks and horizons. The pairs found include {pairs}."
+            )
+        models = sorted({model for _, model in present})
+        cells = cells_with_models(grid, models, present)
+
+        used = [(number, row) for number, row in used if (number, row["model"]) in present]
+        keys = ["landmark", "horizon", *(["model"] if "model" in self._given else [])]
+        places = {
+            (*(row[key] for key in keys), number, *grid[number], models.index(row["model"]), len(cells[number].models))
+            for number, row in used
+        }
+        columns = ", ".join([*(f"given_{key}" for key in keys), "cell, landmark, horizon, model_number, n_models"])
+        asked = self._engine.constants("asked", columns, sorted(places))
+        listed = ", ".join(
+            ["asked.*, own.subject_id, own.model, own.risk, own.stated_sojourn", f"{NO_TIME} as age", *self._covariates]
+        )
+        condition = " and ".join(f"own.{key} = asked.given_{key}" for key in keys)
+        long = self._engine.define(
+            "placed", f"select {listed} from {self._own(target)} as own inner join {asked} as asked on {condition}"
+        )
+        if len(numbers) > len(set(numbers.values())):
+            # Two spellings of one landmark can hide a duplicate.
+            self._context.check("lm_check_unique_predictions", long)
+        return self._pivot(long, cells, models, sum(row["n"] for _, row in used), tracks_age=False)
