@@ -100,11 +100,16 @@ def covered(true: Truth, n: int, cluster_size: int, method: str, seed: int) -> l
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-sets", type=int, default=1000)
-    n_sets, true = parser.parse_args().data_sets, truth()
+    parser.add_argument("--subjects", type=int, nargs="+", default=[500, 5000])
+    parser.add_argument("--cluster-sizes", type=int, nargs="+", default=[1, 5])
+    arguments, true = parser.parse_args(), truth()
     header(["n", "Clusters", "Method", "Observed", "AUC", "Brier", "AUC contrast", "Mean AUC", "AUC band"])
     with ProcessPoolExecutor() as pool:
-        for n, size, method in product((500, 5000), (1, 5), ("influence", "bootstrap")):
+        for n, size, method in product(arguments.subjects, arguments.cluster_sizes, ("influence", "bootstrap")):
             shares = np.mean(
-                list(pool.map(partial(covered, true, n, size, method), range(1, n_sets + 1), chunksize=20)), axis=0
+                list(
+                    pool.map(partial(covered, true, n, size, method), range(1, arguments.data_sets + 1), chunksize=20)
+                ),
+                axis=0,
             )
             row(f"{n:,}", f"of {size}" if size > 1 else "none", method, *(f"{100 * share:.1f}" for share in shares))

@@ -212,7 +212,7 @@ class Protocol(Section):
     report: Report | None = Field(default_factory=Report)
 
     database: Path | None = None
-    connection: Any = None
+    connection: Any = Field(None, repr=False)  # A URL may hold a password.
     memory_limit: Annotated[ByteSize, Field(ge=64_000_000)] | None = None
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     temp_directory: Path | None = None
@@ -310,4 +310,7 @@ def _anchored(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             anchored[key] = {"folder": folder} | given if given.keys() & {"source", "query"} else given
         elif key in ("database", "temp_directory") and isinstance(value, str | os.PathLike):
             anchored[key] = folder / Path(value).expanduser()
+        elif key == "connection" and isinstance(value, str) and value.startswith("duckdb://"):
+            # Ibis would open the file for writing.
+            anchored["database"] = folder / anchored.pop(key).removeprefix("duckdb://")
     return anchored

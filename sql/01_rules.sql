@@ -47,7 +47,7 @@ select * from (values
         'State `censored` in the target, even if nobody was censored.'),
     ('reads_as_censored', 'error', 'holds an ambiguous code that may mean censored, and would count as an event',
         'State it as `censored` in the target, or rename it. In `stays`, an empty `to_state` means censored.'),
-    ('two_spellings', 'error', 'holds one name in several letter cases',
+    ('two_spellings', 'error', 'holds one name in several letter cases or spellings',
         'Spell each name one way.'),
     ('dead_end', 'error', 'holds a state in which time is spent and which nobody leaves',
         'List the final states in `absorbing`, so that it is clear whether this is one.'),
@@ -83,7 +83,7 @@ from query_table(marked_table) as marked
 where marked.fault is not null
 group by marked.fault;
 
--- Names that differ only in letter case would silently split one state or model in two.
+-- Names that differ only in letter case or a full stop would silently split one state or model in two.
 -- Reads: names (name), one row each.
 create or replace temp macro lm_check_spelling(names_table, input_name, column_label) as table
 with lm_respelt as (
@@ -91,7 +91,7 @@ with lm_respelt as (
         'two_spellings:' || column_label as fault,
         min(names.name) || ' and ' || max(names.name) as example
     from query_table(names_table) as names
-    group by lower(names.name)
+    group by lower(rtrim(names.name, '.'))
     having min(names.name) <> max(names.name)
 )
 

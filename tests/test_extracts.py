@@ -86,6 +86,8 @@ def test_timestamps_in_stays_with_a_gap_and_an_overlap():
         (ward.protocol(scores=[*ward.SCORES, (7, 21, 21, 6.0)]), r"scores.risk must lie in \[0, 1\]"),
         (ward.protocol(scores=[(99, 1, 1, 0.5)]), "No score matches a subject"),
         (ward.protocol() | {"events": ward.protocol(ward.zoned)["events"]}, "Naive and zoned times are mixed"),
+        (changed(ward.protocol(), "subjects", "left", [44290.5] * 11), "left is over 30,000.*date saved as a number"),
+        (ward.protocol(events=[*ward.EVENTS, (8, 9, "ward.")]), "several letter cases or spellings"),
         (ward.protocol() | {"time_unit": None}, "needs a `time_unit`"),
         (ward.protocol() | {"landmarks": None}, "must list `landmarks`"),
         (ward.protocol() | {"scores": ward.protocol()["scores"]["source"]}, "max_age"),

@@ -51,6 +51,7 @@ VARIANTS = {
     "padded title": lambda text: "Extract,,,\n,,,\n" + text,
     "percent": lambda text: text.replace("0.123", "12.3%").replace("0.8", "80 %"),
     "thousands": lambda text: text.replace("1200.5", '"1,200.5"'),
+    "combining accents": lambda text: text.replace("ö", "o\u0308", 1),
     "row names": lambda text: "".join(f"{i or ''},{line}\n" for i, line in enumerate(text.splitlines())),
 }
 
@@ -95,6 +96,7 @@ def test_types_and_encodings_that_change_after_a_million_rows(clean, tmp_path):
         (FOLLOWUP + ",,,Bonn\n", "subject_id is missing"),
         ("subject_id,time,Time,event,town\n1,2,3,1,a\n", "Several columns could be `time`"),
         ("", "is empty"),
+        (FOLLOWUP + "Total,1226.25,2,\n", "ends with a row of totals"),
     ],
 )
 def test_faults_are_named(followup, message, tmp_path):

@@ -57,6 +57,7 @@ def test_a_database_is_only_read(tmp_path, expected):
     before = path.read_bytes()
     sources = {"followup": "study.followup", "predictions": {"query": "from study.predictions -- all of them"}}
     assert_same(lmduck.validate(**DATA | sources, database=path, by=["site"]).metrics, expected)
+    assert_same(lmduck.validate(**DATA | sources, connection=f"duckdb://{path}", by=["site"]).metrics, expected)
     with pytest.raises(lmduck.InputError, match="single piece of SQL"):
         lmduck.validate(
             **DATA | sources | {"predictions": {"query": "select 1); drop table study.followup; --"}}, database=path

@@ -32,8 +32,6 @@ def open_engine(protocol: Protocol) -> Engine:
         )
 
     is_url = isinstance(connection, str)
-    if is_url and connection.startswith("duckdb:"):
-        raise InputError("Give a DuckDB file as `database`, which opens it read-only.")
     backend = _connect(connection) if is_url else connection
     if isinstance(backend, duckdb.DuckDBPyConnection):
         return DuckEngine(protocol, backend)
@@ -61,7 +59,7 @@ def _connect(url: str) -> Any:
     import ibis
 
     if not url.startswith(("postgres://", "postgresql://", "pyspark://")):
-        raise InputError("A `connection` URL must start with postgres:// or pyspark://.")
+        raise InputError("A `connection` URL must start with duckdb://, postgres:// or pyspark://.")
     try:
         return ibis.connect(url)
     except ImportError:

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -19,6 +21,7 @@ from lmduck.protocol import Input
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 _MISSING = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "Null", ".", "\\N"]
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
 _HEADER_WITHIN = 50
 _BLOCK = 1 << 22
 
@@ -35,14 +38,26 @@ class TextFile:
         for arrays in self.read():
             kept = {}
             for name, alias in columns.items():
-                text = pc.utf8_trim_whitespace(arrays[self.names.index(name)])
+                text = _tidied(arrays[self.names.index(name)])
                 missing = pc.is_in(text, pa.array([""] if name in verbatim else ["", *_MISSING]))
                 kept[alias] = pc.if_else(missing, None, text) if missing.true_count else text
             batch = pa.record_batch(kept)
             if all(column.null_count for column in batch.columns):
                 filled = (pc.not_equal(pc.utf8_trim_whitespace(array), "") for array in arrays)
                 batch = batch.filter(reduce(pc.or_, filled))
+            if len(batch) and _TOTAL.fullmatch(str(arrays[0][-1])):
+                raise InputError(f"{self.path.name} ends with a row of totals. Remove that row.")
             yield batch
+
+
+def _tidied(text: pa.Array) -> pa.Array:
+    """Without padding, and with each accent spelt one way."""
+    text = pc.utf8_trim(text, " \t\r\n\0\N{NO-BREAK SPACE}")
+    if pc.string_is_ascii(text).false_count:
+        spellings = text.dictionary_encode()
+        composed = [unicodedata.normalize("NFC", spelling) for spelling in spellings.dictionary.to_pylist()]
+        return pa.array(composed).take(spellings.indices)
+    return text
 
 
 def open_text(path: Path, given: Input, clues: str) -> TextFile:

@@ -9,23 +9,27 @@ from lmduck.protocol import Protocol
 
 # Extracts often store a date as a timestamp at midnight. These columns are tested for that.
 _OUTCOME_TIMES = (("followup", "time"), ("stays", "stop"), ("events", "time"))
+# A spreadsheet's number for a day in 1982.
+_EARLIEST_SERIAL = 30_000
 
 
 class Timeline:
     def __init__(self, engine: Engine, protocol: Protocol, inputs: dict[str, Typed]) -> None:
         self._engine, self._unit, self._inputs = engine, protocol.time_unit, inputs
-        self._moments = {
+        self._times = {
             (label, name): kind
             for label, typed in inputs.items()
             for name, kind in typed.kinds.items()
-            if kind in MOMENTS and (REQUIRED[label] | OPTIONAL[label]).get(name, "time") == "time"
+            if (REQUIRED[label] | OPTIONAL[label]).get(name, "time") == "time"
         }
+        self._moments = {key: kind for key, kind in self._times.items() if kind in MOMENTS}
         self._origin_input = next((label for label, typed in inputs.items() if "origin" in typed.kinds), None)
         if self._origin_input and inputs[self._origin_input].kinds["origin"] not in MOMENTS:
             raise InputError(
                 f"{self._origin_input}.origin must be a date or timestamp, since times given as numbers already count "
                 "from the origin. State `date_format` if it is one, or map the column to another name."
             )
+        self._refuse_serial_dates()
         if not self._moments.keys() - {("subjects", "origin")}:
             self._moments = {}
             return
@@ -56,6 +60,16 @@ class Timeline:
 
     def _header(self, key: tuple[str, str]) -> str:
         return f"{key[0]}.{self._inputs[key[0]].headers[key[1]]}"
+
+    def _refuse_serial_dates(self) -> None:
+        """Beside an origin, numbers are elapsed time. Those that only make sense as dates must not pass for that."""
+        numeric = [key for key, kind in self._times.items() if kind not in MOMENTS] if self._origin_input else []
+        for label, name in numeric:
+            if self._has_values(label, name) and not self._any(label, f"{quoted(name)} < {_EARLIEST_SERIAL}"):
+                raise InputError(
+                    f"Every {self._header((label, name))} is over {_EARLIEST_SERIAL:,}, so it looks like a date saved "
+                    "as a number. Save it as a date, state `date_format`, or use a larger `time_unit`."
+                )
 
     def _any(self, label: str, condition: str) -> bool:
         return bool(

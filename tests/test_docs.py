@@ -1,0 +1,69 @@
+"""Every example in the README and the manual runs, and every link leads somewhere."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import pyarrow.csv
+import pytest
+
+import lmduck
+import ward
+from lmduck.catalogue import METRICS
+from lmduck.protocol import Censoring, Protocol, Target, Uncertainty
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    """Blocks marked `sh` install and build, which CI itself does."""
+    return re.findall(r"^```(console|python|sql|toml)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_examples(page, tmp_path, monkeypatch):
+    if page.name != "README.md":
+        shutil.copytree(ROOT / "lmduck" / "examples" / "pbc", tmp_path, dirs_exist_ok=True)
+        for name, label in (("admissions", "subjects"), ("transfers", "events"), ("scores", "scores")):
+            pyarrow.csv.write_csv(ward.protocol()[label]["source"], tmp_path / f"{name}.csv")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    names, connection = {}, duckdb.connect().execute(lmduck.sql_script())
+    for language, code in examples(page):
+        if language == "python":
+            exec(code, names)
+        elif language == "sql":
+            assert connection.execute(code).fetchall()
+        elif language == "toml":
+            Path("protocol.toml").write_text(code)
+            assert lmduck.validate("protocol.toml").metrics["estimate"].drop_null()
+        else:
+            for command in (line.removeprefix("$ ") for line in code.splitlines()):
+                if command.startswith("cd "):
+                    monkeypatch.chdir(command[3:])
+                else:
+                    subprocess.run(command, shell=True, check=True, stdin=subprocess.DEVNULL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / path if path else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_key_and_metric_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    names = [
+        *METRICS,
+        *(name for section in (Protocol, Target, Censoring, Uncertainty) for name in section.model_fields),
+    ]
+    assert [name for name in names if f"`{name}`" not in manual] == []
