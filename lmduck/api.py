@@ -69,7 +69,7 @@ def check(protocol: ProtocolLike = None, **keys: Any) -> Audit:
     findings: list[Finding] = []
     try:
         with open_study(loaded, findings) as study:
-            flow = tally(study)
+            _, flow = tally(study)
     except InputError as error:
         findings += [finding for finding in error.findings if finding not in findings]
     return Audit(checks_table(findings), flow)
@@ -78,10 +78,7 @@ def check(protocol: ProtocolLike = None, **keys: Any) -> Audit:
 def explain(protocol: ProtocolLike = None, *, subject: str | int, **keys: Any) -> pa.Table:
     """One subject's rows of `Result.rows()`: why in or out, which score, which outcome, which weight."""
     with open_study(load(protocol, keys), [], for_rows=True) as study:
-        tally(study)
-        rows = pa.concat_tables(
-            [part for cohort in study.cohorts for part in subject_rows(cohort, str(subject).strip())]
-        )
+        rows = pa.concat_tables(part for each in tally(study)[0] for part in subject_rows(each, str(subject).strip()))
     if not len(rows):
         raise InputError(f"The history has no subject `{subject}`.")
     return rows

@@ -101,8 +101,9 @@ class Result:
     def rows(self) -> pa.Table:
         """Each subject's status, risk, score age, outcome and weight. Patient-level data; reads the inputs again."""
         with open_study(self.protocol, [], for_rows=True) as study:
-            self._run.require_same_inputs(Fingerprints(study.context.inputs, self.protocol.database), tally(study))
-            return pa.concat_tables([part for cohort in study.cohorts for part in subject_rows(cohort)])
+            tallies, flow = tally(study)
+            self._run.require_same_inputs(Fingerprints(study.context.inputs, self.protocol.database), flow)
+            return pa.concat_tables(part for each in tallies for part in subject_rows(each))
 
     def write(self, folder: str | os.PathLike[str], *, rows: bool = False, replicates: bool = False) -> None:
         """Save the tables as CSV files, with provenance.json and report.html. Earlier results stay whole on failure."""

@@ -49,12 +49,17 @@ end;
 -- Any value as text for a message.
 create or replace temp macro lm_show(x) as coalesce(cast(x as varchar), 'empty');
 
--- An id or a code as text, so that 1, '1' and 1.0 match while '007' and '7' do not.
--- Trimming and patterns are slow, so they run only on the few values that need them.
-create or replace temp macro lm_text(x) as case
-    when x like '%.0%' and regexp_matches(x, '^ *-?[0-9]+[.]0+ *$') then split_part(trim(x), '.', 1)
-    when x like ' %' or x like '% ' then nullif(trim(x), '')
+-- Ids and codes as text, so that 1, '1' and 1.0 match while '007' and '7' do not.
+-- Patterns and trimming are slow, so they run only on the few values that need them.
+create or replace temp macro lm_id(x) as case
+    when x >= 'A' then x
+    when x like '%.0%' and regexp_matches(x, '^-?[0-9]+[.]0+$') then split_part(x, '.', 1)
     else nullif(x, '')
+end;
+
+create or replace temp macro lm_text(x) as case
+    when x like ' %' or x like '% ' then lm_id(trim(x))
+    else lm_id(x)
 end;
 
 create or replace temp macro lm_number_text(x) as case

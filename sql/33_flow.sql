@@ -18,12 +18,10 @@ with lm_lines as (
     select census.cell, census.level, census.status, census.outcome, census.n
     from query_table(census_table) as census
     union all
-    select scored.cell, scored.level, scored.status, scored.outcome, scored.n
+    -- Each scored subject joins their own line, and leaves 'no prediction'.
+    select scored.cell, scored.level, case when moves.sign > 0 then scored.status else 11 end, scored.outcome, moves.sign * scored.n
     from query_table(scored_table) as scored
-    where scored.status > 11
-    union all
-    select scored.cell, scored.level, 11, scored.outcome, -scored.n
-    from query_table(scored_table) as scored
+    cross join (values (1), (-1)) as moves (sign)
     where scored.status > 11
 )
 

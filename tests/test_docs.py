@@ -10,12 +10,12 @@ from pathlib import Path
 import duckdb
 import pyarrow.csv
 import pytest
+import ward
+from support import ROOT
 
 import lmduck
-import ward
 from lmduck.catalogue import METRICS
 from lmduck.protocol import Censoring, Protocol, Target, Uncertainty
-from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -91,7 +91,7 @@ def test_mappings_apply_at_once_and_where_is_counted(expected):
     "ids",
     [
         [1.0, 2.0, 3.0],
-        ["1", " 2", "3.0"],
+        ["1", "2.00", "3.0"],
         pa.array([1, 2, 3]).cast(pa.decimal128(38, 0)),
         pa.array([1, 2, 3], pa.uint64()),
     ],

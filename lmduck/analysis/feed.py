@@ -10,7 +10,8 @@ from lmduck.analysis.cell import CellRows
 from lmduck.analysis.flow import cell_counts
 from lmduck.analysis.plan import Plan
 from lmduck.cohort.cells import Cell
-from lmduck.cohort.coding import EVALUABLE, Cohort
+from lmduck.cohort.coding import EVALUABLE
+from lmduck.cohort.tally import Tally
 from lmduck.findings import Finding, InputError
 
 T = TypeVar("T")
@@ -33,19 +34,19 @@ def packed(items: Iterable[T], size: Callable[[T], int], most: int) -> list[tupl
 
 
 class Feed:
-    def __init__(self, cohort: Cohort, plan: Plan) -> None:
-        self.engine, self._cohort = cohort.context.engine, cohort
-        self.counts = cell_counts(cohort)
+    def __init__(self, tally: Tally, plan: Plan) -> None:
+        self.engine, self._findings = tally.context.engine, tally.context.findings
+        self.counts = cell_counts(tally)
         self._sizes = {cell: self.counts.get((cell.number, plan.subgroups[0]), (0, 0))[1] for cell in plan.cells}
         self.n_rows = sum(self._sizes.values())
-        self.sql = f"select {', '.join(cohort.fetched_columns)} from {cohort.kept} where status = {EVALUABLE}"
+        self.sql = f"select {', '.join(tally.fetched_columns)} from {tally.kept} where status = {EVALUABLE}"
         self.retained: list[CellRows] | None = None  # Set to a list to keep what is fetched.
 
         # Python's peak for each row of a cell, as measured with the default metrics.
         self._bytes_a_row = (
             150 + 70 * len(plan.models) + 40 * len(plan.censoring.covariates) + 80 * (len(plan.levels) > 1)
         )
-        self._limit = cohort.context.protocol.memory_limit
+        self._limit = tally.context.protocol.memory_limit
         # How many rows Python may hold at once. A larger cell is held alone.
         self.budget = min(_ROWS_IN_FLIGHT, (self._limit or 2**60) // 2 // self._bytes_a_row)
 
@@ -65,7 +66,7 @@ class Feed:
             finding = Finding(
                 "warning", "memory", problem, "The limit was exceeded.", example=f"about {needed / 1e9:.2g} GB"
             )
-            self._cohort.context.findings.append(finding)
+            self._findings.append(finding)
 
     def _fetch(self, cells: list[Cell]) -> list[CellRows]:
         rows = self.engine.fetch(f"{self.sql} and cell between {cells[0].number} and {cells[-1].number}")

@@ -6,13 +6,13 @@ from lmduck.analysis import tables
 from lmduck.analysis.plan import Subgroup
 from lmduck.analysis.series import Counts
 from lmduck.catalogue import COUNTS
-from lmduck.cohort.coding import Cohort
+from lmduck.cohort.tally import Tally
 from lmduck.engines.calculator import calculate_rows
 
 
-def flow_table(cohort: Cohort) -> pa.Table:
-    keyed = []
-    for position, (grouping, flow) in enumerate(zip(cohort.groupings, cohort.flows, strict=True)):
+def flow_table(tally: Tally) -> pa.Table:
+    cohort, keyed = tally.cohort, []
+    for position, (grouping, flow) in enumerate(zip(cohort.groupings, tally.flows, strict=True)):
         order = {level: i for i, level in enumerate(grouping.sorted_levels(set(flow["level"].to_pylist())))}
         for row in flow.to_pylist():
             cell = cohort.cells[row["cell"]]
@@ -28,9 +28,9 @@ def flow_table(cohort: Cohort) -> pa.Table:
     return tables.from_rows("flow", [row for _, row in sorted(keyed, key=lambda pair: pair[0])])
 
 
-def cell_counts(cohort: Cohort) -> Counts:
+def cell_counts(tally: Tally) -> Counts:
     return {
         (row["cell"], Subgroup(grouping.name, row["level"])): tuple(int(row[name]) for name in COUNTS)
-        for grouping, flow in zip(cohort.groupings, cohort.flows, strict=True)
+        for grouping, flow in zip(tally.cohort.groupings, tally.flows, strict=True)
         for row in calculate_rows("lm_counts", flow)
     }

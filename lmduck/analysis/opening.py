@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from lmduck.analysis.flow import flow_table
 from lmduck.cohort.study import Study, prepare
+from lmduck.cohort.tally import Tally
 from lmduck.engines.choose import open_engine
 from lmduck.engines.duck import OUT_OF_MEMORY
 from lmduck.findings import Finding, InputError
@@ -22,15 +23,11 @@ def open_study(protocol: Protocol, findings: list[Finding], **options: bool) -> 
         raise InputError(OUT_OF_MEMORY) from None
 
 
-def tally(study: Study) -> pa.Table:
-    """Finish the checks, and return the flow."""
-    context = study.context
-    if not (context.protocol.predictions or context.protocol.scores):
-        raise InputError("The protocol needs `predictions` or `scores`.")
-    for cohort in study.cohorts:
-        cohort.tally()
+def tally(study: Study) -> tuple[list[Tally], pa.Table]:
+    """Finish the checks. Also returns the flow."""
+    context, tallies = study.context, list(map(Tally, study.cohorts))
     context.stop_on_errors()
     if not context.protocol.followup:
         problem = f"The states taken as absorbing are: {', '.join(study.absorbing) or 'none'}"
         context.findings.append(Finding("note", "absorbing", problem))
-    return pa.concat_tables(map(flow_table, study.cohorts))
+    return tallies, pa.concat_tables(map(flow_table, tallies))

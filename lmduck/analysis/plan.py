@@ -9,7 +9,7 @@ import numpy as np
 from lmduck import limits
 from lmduck.catalogue import METRICS
 from lmduck.cohort.cells import Cell
-from lmduck.cohort.coding import Cohort
+from lmduck.cohort.tally import Tally
 from lmduck.numeric.arrays import Flags
 from lmduck.numeric.units import Units
 from lmduck.protocol import Calibration, Censoring, Report, Uncertainty
@@ -119,8 +119,8 @@ class Plan:
         }
 
 
-def make_plan(cohort: Cohort) -> Plan:
-    protocol = cohort.context.protocol
+def make_plan(tally: Tally) -> Plan:
+    cohort, protocol = tally.cohort, tally.context.protocol
     label = "predictions" if protocol.predictions else "scores"
     points = getattr(protocol, label).points
     if protocol.uncertainty.across_landmarks:
@@ -134,13 +134,13 @@ def make_plan(cohort: Cohort) -> Plan:
         models=cohort.models,
         is_points=[points is True or model in (points or []) for model in cohort.models],
         reference=protocol.reference,
-        levels={each.name: levels for each, levels in zip(cohort.groupings, cohort.levels, strict=True)},
+        levels=tally.levels,
         metrics=protocol.metric_names,
         thresholds=protocol.thresholds,
         risks_are_float32=cohort.context.inputs[label].kinds["risk"] == "float32",
         censoring=protocol.censoring,
         uncertainty=protocol.uncertainty.model_copy(update={"refit": None}),
-        units=cohort.units,
+        units=tally.units,
         replicates=range(protocol.uncertainty.replicates if protocol.uncertainty.method == "bootstrap" else 0),
         calibration=protocol.calibration,
         subgroup_curves=protocol.subgroup_curves,

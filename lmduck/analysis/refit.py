@@ -40,10 +40,9 @@ class Refitted:
 
     def _add(self, protocol: Protocol, replicate: int) -> None:
         with open_study(protocol, []) as study:
-            tally(study)
-            for cohort in study.cohorts:
-                plan = replace(make_plan(cohort), replicates=range(replicate, replicate + 1))
-                feed = Feed(cohort, plan)
+            for each in tally(study)[0]:
+                plan = replace(make_plan(each), replicates=range(replicate, replicate + 1))
+                feed = Feed(each, plan)
                 for finished in finish_locally(plan, feed.batches(), protocol.workers, feed.budget, Progress()):
                     for key, estimates, model in _each_model(plan, finished):
                         assert estimates.replicates is not None

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from lmduck.analysis.plan import make_plan
 from lmduck.analysis.sample import Columns, Sample
 from lmduck.cohort.coding import ELIGIBLE_FROM, EVALUABLE, Cohort
+from lmduck.cohort.tally import Tally
 from lmduck.engines.macros import literal, quoted
 from lmduck.findings import InputError
 
@@ -37,30 +38,27 @@ def landmark_rows(cohort: Cohort) -> pa.Table:
             )
     listed = [*_described(cohort), *(f"{covariate.column} as {quoted(covariate.name)}" for covariate in covariates)]
     rows = cohort.context.engine.fetch(
-        f"select {', '.join(listed)} from {cohort.census} where status > {ELIGIBLE_FROM}"
+        f"select {', '.join(listed)} from {cohort.census()} where status > {ELIGIBLE_FROM}"
     )
     rows = rows.drop_columns("status_name").rename_columns({"outcome_name": "outcome", "elapsed": "time"})
     return rows.sort_by([(name, "ascending") for name in ("horizon", "landmark", "subject_id")])
 
 
-def subject_rows(cohort: Cohort, subject: str | None = None) -> Iterator[pa.Table]:
+def subject_rows(tally: Tally, subject: str | None = None) -> Iterator[pa.Table]:
     """One table per cell and model. Weights are those of the whole cohort."""
-    engine, plan = cohort.context.engine, make_plan(cohort)
+    engine, plan = tally.context.engine, make_plan(tally)
     ages = [f"age_{i}" for i in range(len(plan.models))]
-    weighing = [name for name in cohort.fetched_columns if name != "unit" and not name.startswith("level_")]
-    listed = [
-        *_described(cohort),
-        "status",
-        *ages,
-        *(f"{cohort.censoring_columns.get(name, name)} as {name}" for name in weighing if name != "elapsed"),
-    ]
-    everyone = engine.define("everyone", f"select {', '.join(listed)} from {cohort.everyone}", keep=True)
+    weighing = (f"{sql} as {name}" for name, sql in tally.weighing.items() if name != "elapsed")
+    listed = ", ".join([*_described(tally.cohort), "cell, status", *ages, *weighing])
+    everyone = engine.define("everyone", f"select {listed} from {tally.cohort.everyone()}", keep=True)
     for cell in plan.cells:
         rows = engine.fetch(f"select * from {everyone} where cell = {cell.number}").sort_by("subject_id")
         is_evaluable = rows["status"].to_numpy() == EVALUABLE
         weights = np.full(len(rows), np.nan)
         if is_evaluable.any():
-            sample = Sample(plan, cell, plan.subgroups[0], Columns.of(plan, rows.select(weighing).filter(is_evaluable)))
+            sample = Sample(
+                plan, cell, plan.subgroups[0], Columns.of(plan, rows.select(list(tally.weighing)).filter(is_evaluable))
+            )
             weights[is_evaluable] = np.nan if sample.fault else sample.weights
         rows = rows.append_column("weight", pa.array(weights, from_pandas=True))
         if subject is not None:

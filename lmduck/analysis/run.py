@@ -41,9 +41,10 @@ def run(protocol: Protocol, *, wants_estimates: bool = True, wants_details: bool
     with progress_on_terminal() as progress, open_study(protocol, output.findings) as study:
         progress.stage("Coding outcomes")
         fingerprints, engine = Fingerprints(study.context.inputs, protocol.database), study.context.engine.name
-        done = Run(protocol, engine, study.absorbing, fingerprints, tally(study), output)
-        plans = [make_plan(cohort).wanting(wants_estimates, wants_details) for cohort in study.cohorts]
-        feeds = list(map(Feed, study.cohorts, plans))
+        tallies, flow = tally(study)
+        done = Run(protocol, engine, study.absorbing, fingerprints, flow, output)
+        plans = [make_plan(each).wanting(wants_estimates, wants_details) for each in tallies]
+        feeds = list(map(Feed, tallies, plans))
         n_rows = sum(feed.n_rows for feed in feeds)
         if protocol.uncertainty.refit and engine == "Spark":
             raise InputError("`refit` runs in this process, and is not available on Spark.")

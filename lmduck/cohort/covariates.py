@@ -101,16 +101,22 @@ WHOLE = Grouping("all", "'all'")
 TOO_MANY_LEVELS = "Cut a numeric variable into `bands`, and do not use an id in `by`."
 
 
+def refuse_too_many_levels(context: Context) -> None:
+    """Before any heavy work, since an id in `by` would mean millions of cells."""
+    for name in context.protocol.by:
+        covariate = context.covariate(name)
+        label = next(iter(context.inputs)) if covariate.column == "subject_id" else covariate.input
+        if name not in context.protocol.bands and label in context.inputs.keys() - {"measurements"}:
+            n_levels = context.engine.value(
+                f"select count(distinct {covariate.column}) from {context.inputs[label].relation}"
+            )
+            limits.require_at_most(limits.LEVELS, n_levels, f"levels of `{name}`", TOO_MANY_LEVELS)
+
+
 def grouping(context: Context, name: str) -> Grouping:
     covariate, bands = context.covariate(name), context.protocol.bands.get(name)
     column = covariate.column
     if bands is None:
-        if covariate.input in context.inputs and covariate.input != "measurements":
-            # Before any heavy work, since an id here would mean millions of cells.
-            n_levels = context.engine.value(
-                f"select count(distinct {column}) from {context.inputs[covariate.input].relation}"
-            )
-            limits.require_at_most(limits.LEVELS, n_levels, f"levels of `{name}`", TOO_MANY_LEVELS)
         return Grouping(name, level_sql(covariate))
 
     is_calendar = isinstance(bands, str) or isinstance(bands[0], date)

@@ -16,6 +16,7 @@ from lmduck.findings import Finding, InputError, suggest
 
 @dataclass(frozen=True)
 class Placed:
+    label: str
     cells: list[Cell]
     models: list[str]
     long: str  # subject_id, cell, landmark, horizon, model_number, n_models, risk, age and covariates.
@@ -61,7 +62,9 @@ class Risks(ABC):
         if len(models) == 1 and not (tracks_age and covariates):
             flags = f"risk is not null as is_scored, {literal(tracks_age)} as is_stale"
             listed = f"subject_id, cell, landmark, horizon, {flags}, risk as risk_0, age as age_0{covariates}"
-            return Placed(cells, models, long, engine.define("risks", f"select {listed} from {long}"), n_long)
+            return Placed(
+                self.label, cells, models, long, engine.define("risks", f"select {listed} from {long}"), n_long
+            )
 
         listed = ", ".join(
             [
@@ -88,7 +91,7 @@ class Risks(ABC):
             )
         grid = define_cells(engine, [(cell.landmark, cell.horizon) for cell in cells])
         timed = engine.define("risks", f"select * from {wide} inner join {grid} using (cell)")
-        return Placed(cells, models, long, timed, engine.value(f"select count(*) from {wide}"))
+        return Placed(self.label, cells, models, long, timed, engine.value(f"select count(*) from {wide}"))
 
 
 def cells_with_models(grid: list[Pair], models: list[str], present: set[tuple[int, str]]) -> list[Cell]:

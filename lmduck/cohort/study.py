@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from lmduck.cohort import logs
 from lmduck.cohort.coding import ELIGIBLE_FROM, Cohort
 from lmduck.cohort.context import SUBJECT, Context
-from lmduck.cohort.covariates import names_in_use
+from lmduck.cohort.covariates import names_in_use, refuse_too_many_levels
 from lmduck.cohort.history import History
 from lmduck.cohort.predictions import Predictions
 from lmduck.cohort.scores import Scores
@@ -69,7 +69,7 @@ def _differences(one: Cohort, other: Cohort) -> str:
             *one.context.columns_from("measurements", "events", "stays"),
         ]
     )
-    first, second = (f"select {listed} from {each.everyone} where status >= {ELIGIBLE_FROM}" for each in (one, other))
+    first, second = (f"select {listed} from {each.everyone()} where status >= {ELIGIBLE_FROM}" for each in (one, other))
     return (
         f"(select distinct subject_id from (({first} except {second}) union all ({second} except {first})) as "
         "changed) as subjects"
@@ -97,6 +97,7 @@ def _context(engine: Engine, protocol: Protocol, findings: list[Finding], all_co
             covariates.setdefault(key, Covariate(name, "history", key, "text" if key == "subject_id" else "float"))
         elif key not in covariates:
             raise no_such_covariate(name, [covariate.name for covariate in covariates.values()])
+    refuse_too_many_levels(context)
     states_sojourn = "predictions" in inputs and "sojourn" in inputs["predictions"].kinds
     target = protocol.target
     context.needs_sojourn = bool("sojourn" in covariates or target.sojourn or target.clock == "state" or states_sojourn)

@@ -50,7 +50,7 @@ def kind_of(arrow: pa.DataType) -> Kind:
     return kinds.get(arrow, "text")
 
 
-def as_text(column: Column) -> str:
+def as_text(column: Column, is_id: bool = False) -> str:
     """SQL for an id or a code as text, the same whichever type held it."""
     if column.kind == "boolean":
         return f"cast(cast({column.sql} as integer) as varchar)"
@@ -58,7 +58,7 @@ def as_text(column: Column) -> str:
         return f"cast({column.sql} as varchar)"
     if column.kind in NUMBERS:
         return f"lm_number_text({column.sql})"
-    return f"lm_text(cast({column.sql} as varchar))"
+    return f"{'lm_id' if is_id else 'lm_text'}(cast({column.sql} as varchar))"
 
 
 def _as_value(engine: Engine, column: Column, is_risk: bool = False) -> str:
@@ -115,7 +115,7 @@ def load_inputs(
         own = {ours: columns[theirs] for ours, theirs in shape.columns.items()}
         if label in ("followup", "stays") and "origin" in own and own["origin"].kind == "text":
             del own["origin"]  # An ordinary covariate of that name.
-        selected = {"subject_id": ids[label].sql if ids_are_integers else as_text(ids[label])}
+        selected = {"subject_id": ids[label].sql if ids_are_integers else as_text(ids[label], is_id=True)}
         for name, column in own.items():
             if shape.roles[name] == "label":
                 selected[name] = as_text(column)

@@ -77,8 +77,19 @@ def _curve_panels(
         for model, curve in curves.items():
             axes.plot(curve["x"], curve["y"], **sheet.style(model))
         finish(sheet, axes, place)
+        hidden = [model for model in view.models if model not in curves and view.has_curve(place, model, name)]
         if not curves:
             sheet.blank(axes, place)
+        elif hidden:
+            axes.text(
+                0.98,
+                0.03,
+                plain(f"Hidden: {', '.join(hidden)}"),
+                ha="right",
+                color=GREY,
+                fontsize=8,
+                transform=axes.transAxes,
+            )
     return sheet
 
 

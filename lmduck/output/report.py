@@ -31,7 +31,7 @@ def _where(view: Shareable, kind: list[Finding]) -> str:
     parts = [f"at {methods.times(view.protocol, whole)}"] if whole else []
     parts += ["in some subgroups"] if any(finding.group not in (None, "all") for finding in kind) else []
     models = sorted({finding.model for finding in kind if finding.model})
-    parts += [f"for {methods.listed(models)}"] if models and len(view.models) > 1 else []
+    parts += [f"model {methods.listed(models)}"] if models and len(view.models) > 1 else []
     return f" ({'; '.join(parts)})" if parts else ""
 
 

@@ -193,6 +193,9 @@ class Shareable:
             for span in spans.to_pylist()
         }
 
+    def has_curve(self, place: Place, model: str, name: str) -> bool:
+        return (place, model, name) in self._curves
+
     def curve(self, place: Place, model: str, name: str) -> Curve | None:
         curve = None if self.is_hidden(place) else self._curves.get((place, model, name))
         if curve is None:
