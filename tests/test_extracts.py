@@ -274,3 +274,13 @@ def test_an_empty_column_has_no_time_zone():
     keys = ward.protocol(ward.zoned, subjects=[(i, died, left or 300, None) for i, died, left, _ in ward.SUBJECTS])
     keys = changed(keys, "subjects", "end", pa.nulls(11, pa.timestamp("us")))
     assert by_metric(lmduck.validate(**keys).metrics)["n_censored"] == 0
+
+
+def test_a_time_of_nan_is_missing():
+    keys = ward.protocol(lambda hours: np.nan if hours is None else float(hours))
+    keys["subjects"]["source"] = keys["subjects"]["source"].drop_columns("origin")
+    assert described(lmduck.validate(**keys).rows()) == ward.EXPECTED
+    for label in ("events", "scores"):
+        times = [np.nan, *keys[label]["source"]["time"].to_pylist()[1:]]
+        with pytest.raises(lmduck.InputError, match=f"{label}.time is missing"):
+            lmduck.validate(**changed(keys, label, "time", times))

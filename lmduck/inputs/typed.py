@@ -17,7 +17,10 @@ from lmduck.inputs.spelling import Column, Kind, Role, Speller
 from lmduck.protocol import Input, Protocol
 
 MOMENTS = ("date", "timestamp", "mixed", "zoned")
-NUMBERS = ("integer", "float", "float32")
+_FLOATS = ("float", "float32")
+NUMBERS = ("integer", *_FLOATS)
+# Their checks refuse a time of NaN. Elsewhere it becomes null, or it would pass for the latest of all times.
+_CHECKED_AS_GIVEN = ("followup", "stays")
 
 
 @dataclass(frozen=True)
@@ -119,7 +122,9 @@ def load_inputs(
         for name, column in own.items():
             if shape.roles[name] == "label":
                 selected[name] = as_text(column)
-            elif shape.roles[name] == "any":
+            elif shape.roles[name] == "any" or (
+                shape.roles[name] == "time" and column.kind in _FLOATS and label not in _CHECKED_AS_GIVEN
+            ):
                 selected[name] = _as_covariate(engine, column)
             elif name != "subject_id":
                 selected[name] = _as_value(engine, column, is_risk=name == "risk")
