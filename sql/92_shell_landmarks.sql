@@ -28,7 +28,7 @@ lm_own_log as (
         lm_key(given.subject_id) as subject_id,
         given.name,
         cast(null as double) as horizon,
-        lm_time(given.time) as time,
+        nullif(lm_time(given.time), 'nan'::double) as time,
         lm_time(if((select count(other.available) from lm_given_log as other) = 0, given.time, given.available)) as available,
         given.value
     from lm_given_log as given

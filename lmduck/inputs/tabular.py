@@ -148,7 +148,10 @@ def _open_sheet(path: Path, given: Input, clues: str) -> TextFile:
         with CalamineWorkbook.from_path(path) as book:
             wanted = [given.sheet] if given.sheet else book.sheet_names
             sheets = {
-                name: [list(map(text, row)) for row in book.get_sheet_by_name(name).to_python()] for name in wanted
+                name: [
+                    list(map(text, row)) for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python()
+                ]
+                for name in wanted
             }
     except CalamineError as error:
         raise InputError(f"Cannot read {path.name}: {type(error).__name__}: {error}") from None
