@@ -4,6 +4,8 @@ import argparse
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import generate
@@ -12,12 +14,13 @@ from generate import Shape
 from timing import WARD_LANDMARKS, best_of, header, main_job, row, ward_job
 
 import lmduck
+from lmduck.catalogue import METRICS
 
 PEER_REPLICATES = 20
 
 
 def ours(keys: dict[str, Any]) -> tuple[float, peers.Answers]:
-    seconds, result = best_of(lambda: lmduck.validate(**keys), runs=7)
+    seconds, result = best_of(lambda: lmduck.validate(**keys))
     found = {(each["landmark"], each["metric"]): each["estimate"] for each in result.metrics.to_pylist()}
     return seconds, {landmark: (found[landmark, "auc"], found[landmark, "brier"]) for landmark, _ in found}
 
@@ -98,6 +101,14 @@ def against_itself(base: Shape) -> None:
             row(job, name, f"{seconds:.3g}", f"{seconds / reference:.2f}")
 
 
+def demo_bootstrap() -> None:
+    header(["PBC demo, 1,000 replicates", "Seconds"])
+    protocol = Path(lmduck.__file__).parent / "examples" / "pbc" / "protocol.toml"
+    for name, metrics in (("Default metrics", None), ("With those on request", list(METRICS))):
+        work = partial(lmduck.validate, protocol, metrics=metrics, uncertainty={"method": "bootstrap"})
+        row(name, f"{best_of(work, runs=2)[0]:.2g}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--subjects", type=int, default=1_000_000)
@@ -107,3 +118,4 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     against_peers(Shape(arguments.subjects), arguments.rscript)
     against_itself(Shape(arguments.subjects))
+    demo_bootstrap()

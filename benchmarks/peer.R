@@ -1,5 +1,5 @@
 # Prints "landmark auc brier" for each landmark, then the seconds taken. Standard errors are on.
-suppressMessages({ library(riskRegression); library(prodlim); library(data.table) })
+suppressMessages({ library(riskRegression); library(prodlim); library(survival); library(data.table) })
 folder <- commandArgs(trailingOnly = TRUE)[1]
 read <- function(name, ...) as.data.table(nanoparquet::read_parquet(file.path(folder, name), ...))
 

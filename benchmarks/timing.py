@@ -14,7 +14,7 @@ WARD_LANDMARKS = [12.0, 24.0, 48.0, 72.0, 96.0]
 warnings.simplefilter("ignore", lmduck.DataWarning)
 
 
-def best_of(work: Callable[[], Any], runs: int = 5, budget: float = 8) -> tuple[float, Any]:
+def best_of(work: Callable[[], Any], runs: int = 7, budget: float = 8) -> tuple[float, Any]:
     """The fastest of a few runs, and the answer. A slow job runs only once."""
     times: list[float] = []
     while len(times) < runs and sum(times) < budget:

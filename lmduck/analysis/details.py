@@ -171,7 +171,7 @@ def _smooth_curve(sample: Sample, model: int) -> Iterator[dict[str, Any]]:
     if curve := fit_curve(risk, sample.is_target, sample.weights):
         influence = curve.residuals(sample.weights)
         for row in influence:
-            row[:] = sample.censoring.influence(row)
+            sample.censoring.to_influence(row)
         low, high = np.quantile(risk[curve.usable], [0.01, 0.99])
         grid = np.linspace(low, high, _CURVE_POINTS)
         z = normal_quantile(sample.plan.uncertainty.level)

@@ -10,7 +10,7 @@ from lmduck.analysis.formulas import Formula
 from lmduck.analysis.plan import Plan
 from lmduck.analysis.sample import Sample
 from lmduck.findings import Finding
-from lmduck.numeric.arrays import COMPETING, Floats, Ints, dot
+from lmduck.numeric.arrays import COMPETING, Floats, Ints, dot, pieces
 from lmduck.numeric.logistic import Recalibration
 from lmduck.numeric.smooth import fit_curve
 from lmduck.numeric.units import sum_within
@@ -91,11 +91,11 @@ def add_formula(sample: Sample, into: Estimates, formula: Formula, value: Floats
     risks = list(sample.risks.values())
     for (name, position), row in rows.items():
         term = formula.terms[name]
-        values = term.values(sample.is_target, risks[position], cutoff)
-        if term.is_weighted:
-            influence[row] = 0 if sample.fault else sample.censoring.influence(values * sample.weights)
-        else:
-            influence[row] = values
+        for piece in pieces(sample.n):
+            values = term.values(sample.is_target[piece], risks[position][piece], cutoff)
+            np.multiply(values, sample.weights[piece] if term.is_weighted else 1, out=influence[row, piece])
+        if term.is_weighted and not sample.fault:
+            sample.censoring.to_influence(influence[row])
         served = position if term.depends_on_model else slice(None)
         slopes[served, :, row] = gradient[served, :, names.index(name)]
     _add_spread(sample, into, influence, slopes, places)
@@ -124,13 +124,14 @@ def _fitted(sample: Sample, into: Estimates, model: int) -> Iterator[tuple[int, 
 
 
 def add_fitted(sample: Sample, into: Estimates) -> None:
-    influence: dict[int, Floats] = {}
+    influence: dict[int, dict[int, Floats]] = {}
     for position, model in enumerate(sample.risks):
         for place, value, residuals in _fitted(sample, into, model):
             into.value[model, place] = value
             if residuals is not None and sample.plan.uncertainty.method == "influence":
-                if place not in influence:
-                    influence[place] = np.zeros((len(sample.risks), sample.n))
-                influence[place][position] = sample.censoring.influence(residuals)
-    for place, rows in influence.items():
-        _add_spread(sample, into, rows, np.eye(len(rows))[:, None], [place])
+                sample.censoring.to_influence(residuals)
+                influence.setdefault(place, {})[position] = residuals
+    for place, by_position in influence.items():
+        rows = list(by_position.values())
+        gradient = np.eye(len(sample.risks))[:, None, list(by_position)]
+        _add_spread(sample, into, np.stack(rows) if len(rows) > 1 else rows[0][None], gradient, [place])

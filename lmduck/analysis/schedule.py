@@ -34,7 +34,7 @@ def _jobs(cells: list[CellRows], most_rows: int) -> Iterator[tuple[int, list[Cel
 def finish_locally(
     plan: Plan, batches: Iterable[Batch], workers: int, budget: int, progress: Progress
 ) -> Iterator[FinishedCell]:
-    """Cells in order. Threads share out the cells or, for a large cell or a bootstrap, the work within each."""
+    """Cells in order. Threads share out the cells or, for a lone job or a bootstrap, the work within each."""
     pending: deque[tuple[int, Future[list[FinishedCell]]]] = deque()
 
     def advance(rows_times_replicates: int) -> None:
@@ -51,7 +51,7 @@ def finish_locally(
         for n_rows, fetch in batches:
             yield from drain(budget - n_rows)
             for n_own, job in _jobs(fetch(), _ROWS_A_JOB // len(plan.subgroups)):
-                if plan.replicates or 2 * n_own > budget:
+                if plan.replicates or 2 * n_own > budget or len(job) == len(plan.cells):
                     yield from drain(0)
                     yield from finish_cells(plan, job, Threads(pool.map, advance))
                     progress.advance(0 if plan.replicates else n_own)

@@ -1,5 +1,6 @@
 """Array types and the outcome codes of sql/00_terms.sql."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,12 @@ Flags = NDArray[np.bool_]
 Counts = NDArray[np.uint8]  # How often each subject (row) is drawn in each replicate (column).
 
 CENSORED, TARGET, COMPETING, EVENT_FREE = range(4)
+_PIECE = 1 << 16
+
+
+def pieces(n_rows: int) -> Iterator[slice]:
+    """Slices whose temporary arrays stay in the cache."""
+    return (slice(first, first + _PIECE) for first in range(0, n_rows, _PIECE))
 
 
 def from_end(values: Floats, axis: int = 0) -> Floats:

@@ -11,8 +11,8 @@ class CensoringModel(ABC):
     weights: Floats  # Of each subject; 0 if censored.
 
     @abstractmethod
-    def influence(self, residuals: Floats) -> Floats:
-        """Each subject's influence on sum(residuals), directly and through the estimated weights.
+    def to_influence(self, residuals: Floats) -> None:
+        """Turn residuals, in place, into each subject's influence on their sum, allowing for estimated weights.
 
         A residual is a subject's weight times a term that does not depend on the weights.
         """
@@ -30,8 +30,8 @@ class Supplied(CensoringModel):
     def __init__(self, survival: Floats, censored: Flags) -> None:
         self.weights = np.divide(1, survival, out=np.zeros(len(survival)), where=~censored)
 
-    def influence(self, residuals: Floats) -> Floats:
-        return residuals
+    def to_influence(self, residuals: Floats) -> None:
+        """Known weights add nothing."""
 
     def resampled(self, counts: Counts) -> tuple[Floats, Ints]:
         return np.repeat(self.weights[:, None], counts.shape[1], axis=1), np.arange(len(counts))
@@ -45,10 +45,12 @@ class Truncated(CensoringModel):
         self.capped = model.weights > cap
         self.weights = np.minimum(model.weights, cap)
 
-    def influence(self, residuals: Floats) -> Floats:
+    def to_influence(self, residuals: Floats) -> None:
         # A capped weight no longer moves with the fit.
         fixed = residuals * self.capped
-        return fixed + self._model.influence(residuals - fixed)
+        residuals -= fixed
+        self._model.to_influence(residuals)
+        residuals += fixed
 
     def resampled(self, counts: Counts) -> tuple[Floats, Ints]:
         table, row = self._model.resampled(counts)

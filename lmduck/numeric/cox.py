@@ -127,7 +127,7 @@ class Cox(CensoringModel):
         """Each subject's relative and cumulative hazard of censoring."""
         return self._fit.relative, self._fit.cumulative
 
-    def influence(self, residuals: Floats) -> Floats:
+    def to_influence(self, residuals: Floats) -> None:
         steps, fit, design = self._steps, self._fit, self._design
         # How the sum moves with each step's hazard, and with the coefficients.
         pull = from_end(steps.totals(residuals * fit.relative))
@@ -136,7 +136,7 @@ class Cox(CensoringModel):
         by_step = ratio(pull, fit.at_risk, 0) - shift @ self._means
         observed = steps.censored * (own + by_step.take(steps.step))
         expected = own * fit.cumulative + fit.relative * np.cumsum(by_step * fit.hazard).take(steps.step)
-        return residuals + observed - expected
+        residuals += observed - expected
 
     def resampled(self, counts: Counts) -> tuple[Floats, Ints]:
         table = np.full(counts.shape, np.nan)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lmduck.numeric.arrays import Counts, Floats, Ints, ratio
+from lmduck.numeric.arrays import Counts, Floats, Ints, pieces, ratio
 from lmduck.numeric.censoring import CensoringModel
 from lmduck.numeric.steps import Steps
 
@@ -35,16 +35,15 @@ class KaplanMeier(CensoringModel):
             return int(np.searchsorted(self.steps.bounds, step, "right")) - 1, float(self.steps.times[step])
         return None
 
-    def influence(self, residuals: Floats) -> Floats:
+    def to_influence(self, residuals: Floats) -> None:
         # log weight = sum over steps of log(at risk) - log(at risk - censored); differentiate each.
         steps, n_censored = self.steps, self.steps.slot_sizes[1::2]
         per_survivor = ratio(steps.at_risk(steps.totals(residuals)), self._at_risk - n_censored, 0)
         by_slot = np.empty(2 * len(n_censored))
         by_slot[::2] = -steps.running(per_survivor * n_censored / np.maximum(self._at_risk, 1))
         by_slot[1::2] = by_slot[::2] + per_survivor
-        influence = by_slot.take(steps.slot)
-        influence += residuals
-        return influence
+        for rows in pieces(len(residuals)):
+            residuals[rows] += by_slot.take(steps.slot[rows])
 
     def resampled(self, counts: Counts) -> tuple[Floats, Ints]:
         from lmduck.numeric.kernels import slot_sizes

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from lmduck.numeric.arrays import Flags, Floats, Ints
+from lmduck.numeric.arrays import Flags, Floats, Ints, pieces
 
 _WARM_START_ROWS = 20_000
-_PIECE = 1 << 16
 
 
 def expit(linear: Floats) -> Floats:
@@ -66,8 +65,7 @@ class Regression:
     def _derivatives(self, beta: Floats, weights: Floats, errors: Floats | None = None) -> tuple[Floats, Floats]:
         """The score and information of each fit, added up in pieces that stay in the cache."""
         score, information = np.zeros(beta.shape), np.zeros((*beta.shape, beta.shape[1]))
-        for first in range(0, weights.shape[1], _PIECE):
-            rows = slice(first, first + _PIECE)
+        for rows in pieces(weights.shape[1]):
             linear, design = self._linear(beta, rows), self._design[:, rows]
             if self._offset is not None:
                 linear += self._offset[rows]
