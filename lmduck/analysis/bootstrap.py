@@ -28,10 +28,16 @@ class _Resampler:
         self._walks = {
             (model, name): self._walk(model, name) for model in sample.risks for name in self._plan.places("rank")
         }
+        self._known = known = np.flatnonzero(~sample.censored)
         self._recalibrations = {
-            model: Recalibration(risk, sample.is_target)
+            model: Recalibration(risk[known], sample.is_target[known])
             for model, risk in sample.risks.items()
             if self._plan.places("logistic") and not self._plan.is_points[model]
+        }
+        self._starts = {
+            (model, name): recalibration.coefficients(name, sample.weights[None, known])[0]
+            for model, recalibration in self._recalibrations.items()
+            for name in self._plan.places("logistic")
         }
 
     def _term_table(self, model: int, weighted: bool) -> Floats:
@@ -98,8 +104,13 @@ class _Resampler:
             single = table[:, columns].T.take(row, axis=1)
             drawn = np.ascontiguousarray(counts[:, columns].T)
             if model in self._recalibrations:
+                weights = (single * drawn).take(self._known, axis=1)
                 for name, place in plan.places("logistic").items():
-                    yield place, columns, self._recalibrations[model].coefficients(name, single * drawn)[:, -1]
+                    yield (
+                        place,
+                        columns,
+                        self._recalibrations[model].coefficients(name, weights, self._starts[model, name])[:, -1],
+                    )
             for offset in range(len(single) if smooth or precision else 0):
                 column = slice(first + offset, first + offset + 1)
                 for place in precision.values():

@@ -78,7 +78,7 @@ class Speller:
             code = f"case when not regexp_matches({column}, '^(0\\d+|\\d{{16,}})$') then 1 end"
             if not all(map(_NUMBER.fullmatch, sample)) or self._misfits(column, code)[0]:
                 return as_text
-        spellings = dates or self._number_spellings(column)
+        spellings = dates or self._number_spellings(column, sample)
         misfits = {convention: self._misfits(column, sql) for convention, sql in spellings.items()}
         fitting = {convention: sql for convention, sql in spellings.items() if not misfits[convention][0]}
         if len(fitting) == 1:
@@ -107,16 +107,23 @@ class Speller:
                 self._report("ambiguous_date", "is ambiguous", remedy, name, count, example)
         return first
 
-    def _number_spellings(self, column: str) -> dict[str, str]:
+    def _number_spellings(self, column: str, sample: list[str]) -> dict[str, str]:
         plain = f"try_cast({column} as double)"
         if self._given.decimal != "," and not self._misfits(column, plain)[0]:
             pointed = f"select {column} from {self._relation} where contains({column}, '.') limit 200"
-            sample = self._engine.fetch(pointed).column(0).to_pylist()
-            if not all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", value) for value in sample):
+            decimals = self._engine.fetch(pointed).column(0).to_pylist()
+            if not all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", value) for value in decimals):
                 return {".": plain}
             # 1.234 proves nothing, and between semicolons it may well be over a thousand.
-            if not sample or self._given.decimal or self._delimiter != ";":
+            if not decimals or self._given.decimal or self._delimiter != ";":
                 return {"": plain}
+        if self._given.decimal != "." and any(
+            re.fullmatch(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))", value) for value in sample
+        ):
+            # Such a comma cannot group thousands. Most files then need none of the slow patterns below.
+            commas = f"case when not contains({column}, '.') then try_cast(replace({column}, ',', '.') as double) end"
+            if not self._misfits(column, commas)[0]:
+                return {",": commas}
         spellings = {}
         for mark, grouping in ((".", ","), (",", ".")):
             groups = f"[{grouping}{_GROUPING}]"

@@ -24,9 +24,9 @@ class Regression:
         self._design, self._is_target, self._offset = design, is_target, offset
         self._reach = np.append(1, np.maximum(design.max(axis=1, initial=0), -design.min(axis=1, initial=0)))
 
-    def fit(self, weights: Floats, start: Floats) -> Floats:
+    def fit(self, weights: Floats, start: Floats, is_close: bool = False) -> Floats:
         """Coefficients for each row of weights; NaN where they do not settle."""
-        if (stride := weights.shape[1] // _WARM_START_ROWS) > 4:
+        if (stride := weights.shape[1] // _WARM_START_ROWS) > 4 and not is_close:
             offset = None if self._offset is None else self._offset[::stride].copy()
             thinned = Regression(self._design[:, ::stride].copy(), self._is_target[::stride], offset)
             rough = thinned.fit(weights[:1, ::stride].copy(), start)[0]
@@ -58,8 +58,10 @@ class Regression:
         return pulls
 
     def _linear(self, beta: Floats, rows: slice) -> Floats:
-        linear = np.einsum("rp,pn->rn", beta[:, 1:], self._design[:, rows])
-        linear += beta[:, :1]
+        design = self._design[:, rows]
+        linear = np.repeat(beta[:, :1], design.shape[1], axis=1)
+        for coefficient, term in zip(beta.T[1:], design, strict=True):
+            linear += coefficient[:, None] * term
         return linear
 
     def _derivatives(self, beta: Floats, weights: Floats, errors: Floats | None = None) -> tuple[Floats, Floats]:
@@ -75,10 +77,11 @@ class Regression:
                 errors[:, rows] = error
             fitted *= 1 - fitted
             fitted *= weights[:, rows]
-            sums = [error, fitted, *(fitted * term for term in design)]
-            moments = np.stack([np.c_[each.sum(axis=1), np.einsum("rn,pn->rp", each, design)] for each in sums], axis=1)
-            score += moments[:, 0]
-            information += moments[:, 1:]
+            for totals, each in zip(
+                [score, *information.swapaxes(0, 1)], [error, fitted, *(fitted * term for term in design)], strict=True
+            ):
+                totals[:, 0] += each.sum(axis=1)
+                totals[:, 1:] += np.einsum("rn,pn->rp", each, design)
         return score, information
 
 
@@ -98,16 +101,18 @@ class Recalibration:
     def _usable(self, weights: Floats) -> Floats:
         return weights if self._is_whole else weights * self.usable
 
-    def coefficients(self, metric: str, weights: Floats) -> Floats:
-        """One row for each row of weights, with the metric last."""
+    def coefficients(self, metric: str, weights: Floats, near: Floats | None = None) -> Floats:
+        """One row for each row of weights, with the metric last. near: coefficients to start from."""
         regression, start = self._fits[metric]
+        is_close = near is not None and bool(np.isfinite(near).all())
+        start = near if near is not None and is_close else start
         weights = self._usable(weights)
         # A few rows nearly always show that the fit exists.
         exists = self._exists(metric, weights, [rows[:: len(rows) // 500 + 1] for rows in self._classes])
         exists = exists if exists.all() else self._exists(metric, weights, self._classes)
         beta = np.full((len(weights), len(start)), np.nan)
         if exists.any():
-            beta[exists] = regression.fit(weights if exists.all() else weights[exists], start)
+            beta[exists] = regression.fit(weights if exists.all() else weights[exists], start, is_close)
         return beta
 
     def estimate(self, metric: str, weights: Floats) -> tuple[float, Floats]:
