@@ -42,13 +42,8 @@ def _prepared(macro: str, arguments: tuple[Any, ...]) -> Iterator[tuple[duckdb.D
         yield cursor, sql
 
 
-def calculate(macro: str, *arguments: Any) -> pa.Table:
-    """Call a table macro. Arguments that are Arrow tables are passed by name."""
-    with _prepared(macro, arguments) as (cursor, sql):
-        return cursor.sql(sql).to_arrow_table()
-
-
 def calculate_rows(macro: str, *arguments: Any) -> list[dict[str, Any]]:
+    """Call a table macro. Arguments that are Arrow tables are passed by name."""
     with _prepared(macro, arguments) as (cursor, sql):
         return as_rows(cursor.execute(sql))
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from lmduck.engines.calculator import calculate
-from lmduck.numeric.arrays import Flags, Floats
+from lmduck.engines.calculator import calculate_rows
+from lmduck.numeric.arrays import Flags, Floats, ratio
 
 if TYPE_CHECKING:
     from lmduck.result import Result
@@ -62,14 +62,12 @@ class Shareable:
 
     def _counts(self, rows: list[Row]) -> CellCounts:
         exact = {row["metric"]: int(row["estimate"]) for row in rows if row["metric"].startswith("n_")}
-        is_thin = self.is_small(exact["n_evaluable"], exact["n_target"], exact["n_competing"] + exact["n_event_free"])
+        n_all, n_target = exact["n_evaluable"], exact["n_target"]
+        is_thin = self.is_small(n_all, n_target, n_all - n_target, exact["n_competing"] + exact["n_event_free"])
+        hidden = {"n_eligible", "n_target"} if is_thin else {"n_eligible"}
         # The targets show in the observed risk, so the other three outcomes hide each other.
-        hidden = {
-            "n_eligible",
-            *(_OTHER_OUTCOMES if is_thin or self.is_small(*map(exact.__getitem__, _OTHER_OUTCOMES)) else ()),
-        }
-        is_thin |= self.is_small(exact["n_evaluable"] - exact["n_target"])
-        hidden |= {"n_target"} if is_thin else set()
+        if is_thin or self.is_small(*(exact[name] for name in _OTHER_OUTCOMES)):
+            hidden.update(_OTHER_OUTCOMES)
         shown = {name: None if name in hidden or self.is_small(count) else count for name, count in exact.items()}
         return CellCounts(exact, shown, is_thin)
 
@@ -111,7 +109,7 @@ class Shareable:
     def statuses(self, places: list[Place]) -> list[str]:
         """The flow lines that occur, in the flow's order."""
         found = {row["status"] for place in places for row in self._rows("flow", place)}
-        return [status for status in calculate("lm_statuses")["line"].to_pylist() if status in found]
+        return [row["line"] for row in calculate_rows("lm_statuses") if row["line"] in found]
 
     def _threshold_is_safe(self, place: Place, row: Row) -> bool:
         if place.landmark is None or self.min_cell == 1:
@@ -159,17 +157,14 @@ class Shareable:
         return lines
 
     def risk_groups(self, place: Place, model: str) -> list[Row]:
-        if self.is_hidden(place):
-            return []
         groups = self.rows("calibration", place, model=model)
-        if any(
-            self.is_small(row["n"], row["n_target"], row["n"] - row["n_target"] - row["n_censored"]) for row in groups
-        ):
+        if self._has_small_group(groups):
             groups = [row for row in self._pooled.get(place, []) if row["model"] == model]
-        return (
-            []
-            if any(self.is_small(row["n_target"], row["n"] - row["n_target"] - row["n_censored"]) for row in groups)
-            else groups
+        return [] if self._has_small_group(groups) else groups
+
+    def _has_small_group(self, groups: list[Row]) -> bool:
+        return any(
+            self.is_small(row["n"], row["n_target"], row["n"] - row["n_target"] - row["n_censored"]) for row in groups
         )
 
     @cached_property
@@ -223,7 +218,9 @@ class Shareable:
     def censoring_survival(self, place: Place) -> tuple[Floats, Floats]:
         rows = self.rows("diagnostics", place, diagnostic="censoring_survival")
         times, survival = (np.array([row[name] for row in rows], float) for name in ("time", "value"))
-        kept = self._coarse(_as_share(1 - survival) * self.cells[place].exact["n_censored"]) if rows else []
+        if not rows:
+            return times, survival
+        kept = self._coarse(ratio(1 - survival, 1 - survival[-1], 0) * self.cells[place].exact["n_censored"])
         return times[kept], survival[kept]
 
     def _coarse(self, *running_counts: Floats) -> list[int]:
@@ -239,8 +236,3 @@ class Shareable:
         ends = np.array(self._coarse(np.append(0, np.cumsum(histogram["y"]))))
         counts = np.add.reduceat(histogram["y"][: ends[-1]], ends[:-1])
         return {"lower": histogram["lower"][ends[:-1]], "upper": histogram["upper"][ends[1:] - 1], "y": counts}
-
-
-def _as_share(running: Floats) -> Floats:
-    """As a share of its last value."""
-    return running / running[-1] if running[-1] else running

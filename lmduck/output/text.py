@@ -33,10 +33,10 @@ def time(value: float | None) -> str:
     return "mean" if value is None else f"{value:.6g}"
 
 
-def with_interval(row: Row | None, digits: int = 3) -> str:
+def with_interval(row: Row | None) -> str:
     if row is None or row["lower"] is None:
-        return number(row["estimate"] if row else None, digits)
-    return f"{number(row['estimate'], digits)} ({number(row['lower'], digits)}, {number(row['upper'], digits)})"
+        return number(row["estimate"] if row else None)
+    return f"{number(row['estimate'])} ({number(row['lower'])}, {number(row['upper'])})"
 
 
 def by_cell(table: pa.Table) -> dict[tuple[Any, ...], dict[str, Row]]:
