@@ -1,5 +1,5 @@
 -- Calibration by risk group. The first two macros add `risk_group` to weighted rows, for use without
--- Python; they are twins of Ranking.groups in lmduck/numeric/ranks.py.
+-- Python; they are twins of risk_groups in lmduck/numeric/ranks.py.
 
 -- Groups of about equal size. Tied risks stay together, so there may be fewer.
 create or replace temp macro lm_quantile_groups(weighted_table, n_groups) as table

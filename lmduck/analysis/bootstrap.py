@@ -28,7 +28,7 @@ class _Resampler:
         self._walks = {
             (model, name): self._walk(model, name) for model in sample.risks for name in self._plan.places("rank")
         }
-        self._known = known = np.flatnonzero(~sample.censored)
+        self._known = known = sample.blocks.known
         self._recalibrations = {
             model: Recalibration(risk[known], sample.is_target[known])
             for model, risk in sample.risks.items()
@@ -56,8 +56,7 @@ class _Resampler:
     def _walk(self, model: int, metric: str) -> tuple[Ints, np.ndarray, np.ndarray]:
         """The rows that an AUC compares by rising risk, which are cases, and where to count pairs."""
         sample, ranking = self._sample, self._sample.ranking(model)
-        compared = ~sample.censored if metric == "auc" else ~sample.censored & (sample.outcome != COMPETING)
-        kept = compared.take(ranking.order)
+        kept = (sample.outcome.take(ranking.order) != COMPETING) | (metric == "auc")
         risk, is_case = ranking.risk[kept], ranking.is_target[kept]
         ends_tie = np.append(risk[1:] != risk[:-1], True)[: len(risk)]
         # Pairs need counting only just before and after a tie that holds a case.
@@ -104,7 +103,7 @@ class _Resampler:
             single = table[:, columns].T.take(row, axis=1)
             drawn = np.ascontiguousarray(counts[:, columns].T)
             if model in self._recalibrations:
-                weights = (single * drawn).take(self._known, axis=1)
+                weights = single[:, self._known] * drawn[:, self._known]
                 for name, place in plan.places("logistic").items():
                     yield (
                         place,

@@ -15,7 +15,7 @@ from lmduck.analysis.plan import Plan, Subgroup
 from lmduck.analysis.sample import Columns, Sample
 from lmduck.analysis.threads import ONE_THREAD, Threads
 from lmduck.cohort.cells import Cell
-from lmduck.numeric.arrays import sort_order
+from lmduck.numeric.arrays import block_order, sort_order
 
 # Beyond this, repeatable last digits are not worth a sort.
 _MOST_ROWS_ORDERED = 100_000
@@ -53,6 +53,7 @@ def _samples(plan: Plan, cell: Cell, rows: pa.Table) -> Iterator[list[Sample]]:
     if plan.replicates:
         # Every replicate walks the rows by risk, which is fastest if they are stored that way.
         columns = columns.take(sort_order(columns.numbers[f"risk_{cell.models[0]}"])[0])
+    columns = columns.take(block_order(columns.numbers["outcome"]))
     yield [Sample(plan, cell, plan.subgroups[0], columns)]
     for i, group in list(enumerate(plan.levels))[1:]:
         codes, levels = columns.factors[f"level_{i}"]

@@ -16,6 +16,7 @@ from lmduck.analysis.sample import Sample
 from lmduck.engines.calculator import calculate_rows
 from lmduck.numeric.arrays import Floats, Ints
 from lmduck.numeric.intervals import normal_quantile
+from lmduck.numeric.ranks import risk_groups
 from lmduck.numeric.smooth import fit_curve
 
 _RISK_GROUPS = 10
@@ -66,7 +67,7 @@ def _risk_groups(samples: list[Sample]) -> tuple[list[pa.Table], list[pa.Table]]
     plan, keys = samples[0].plan, _keys(samples)
     rows = weighted_rows(samples, [sample.weights for sample in samples], with_units=True)
     n_groups, cuts = plan.calibration.groups or _RISK_GROUPS, [plan.cutoff(cut) for cut in plan.calibration.cuts]
-    labels = [sample.ranking(model).groups(n_groups, cuts) for sample in samples for model in sample.risks]
+    labels = [risk_groups(risk, n_groups, cuts) for sample in samples for risk in sample.risks.values()]
     is_points = dict(zip(plan.models, plan.is_points, strict=True))
 
     def summarised(labels: list[Ints]) -> list[dict[str, Any]]:
@@ -162,7 +163,7 @@ def _round_above(value: float) -> float:
 def _distributions(sample: Sample, model: int) -> Iterator[dict[str, Any]]:
     if not sample.plan.is_points[model]:
         yield _histogram("risk_distribution", sample.risks[model], 0, _round_above(sample.risks[model].max()))
-    known = sample.weights[~sample.censored]
+    known = sample.weights[sample.blocks.known]
     yield _histogram("weight_distribution", known, 1, 1 + _round_above(max(known.max() - 1, 0.1)))
 
 

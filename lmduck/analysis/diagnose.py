@@ -26,12 +26,12 @@ def pooled_curve(sample: Sample) -> KaplanMeier:
     if not sample.plan.censoring.strata:
         return sample.kaplan_meier
     cell = sample.cell
-    return KaplanMeier(find_steps(sample.columns.numbers["elapsed"], sample.censored, cell.horizon, cell.tolerance))
+    return KaplanMeier(find_steps(sample.columns.numbers["elapsed"], sample.blocks, cell.horizon, cell.tolerance))
 
 
 def _class_sizes(sample: Sample) -> tuple[int, int]:
     n_targets = int(np.count_nonzero(sample.is_target))
-    return n_targets, sample.n - n_targets - len(sample.steps.censored_rows)
+    return n_targets, sample.blocks.n_known - n_targets
 
 
 def diagnose(sample: Sample, into: Estimates) -> None:
@@ -68,11 +68,11 @@ def _weights(sample: Sample) -> Iterator[Row]:
         yield None, "censoring_survival_min", None, None, sample.kaplan_meier.survival.min()
         return
 
-    summary = diagnostics.weight_summary(weights)
+    summary = diagnostics.weight_summary(weights, sample.blocks)
     if sample.cox:
         lowest = np.exp(-sample.cox.expected_censorings()[1].max())
     elif sample.plan.censoring.column:
-        lowest = sample.columns.numbers["supplied"][~sample.censored].min()
+        lowest = sample.columns.numbers["supplied"][sample.blocks.known].min()
     else:
         lowest = sample.kaplan_meier.survival.min()
     summary["censoring_survival_min"] = lowest
@@ -104,8 +104,7 @@ def _centred(values: Floats) -> Floats:
 
 def _balance(sample: Sample) -> Iterator[Row]:
     """Compare those censored early with those whose outcome is known."""
-    plan, columns = sample.plan, sample.columns
-    censored_rows = sample.steps.censored_rows
+    plan, columns, blocks = sample.plan, sample.columns, sample.blocks
     for model, risk in sample.risks.items():
         centred = _centred(risk)
         spread, mean = np.sqrt(dot(centred, centred) / sample.n), risk[0] - centred[0]
@@ -113,11 +112,11 @@ def _balance(sample: Sample) -> Iterator[Row]:
             remedy = "The model hardly tells subjects apart, so its slope and curve say little."
             example = f"mean {mean:.3g}, standard deviation {spread:.2g}"
             sample.report("warning", "narrow_risks", "The risks span a narrow range", example, remedy, model)
-        yield model, "standardised_difference", "risk", None, diagnostics.numeric_difference(centred, censored_rows)
-        if plan.censoring.column or not len(censored_rows):
+        yield model, "standardised_difference", "risk", None, diagnostics.numeric_difference(centred, blocks)
+        if plan.censoring.column or blocks.n_known == blocks.n:
             continue
         relative = sample.cox.expected_censorings()[0] if sample.cox else None
-        z, log_ratio = diagnostics.censoring_trend(sample.steps, centred, censored_rows, relative)
+        z, log_ratio = diagnostics.censoring_trend(sample.steps, centred, spread, relative)
         yield model, "censoring_trend_z", "risk", None, z
         if abs(z) > 3 and abs(log_ratio) > 0.1:
             remedy = "The weights may be biased. Put what drives censoring into `strata` or a Cox model."
@@ -130,7 +129,7 @@ def _balance(sample: Sample) -> Iterator[Row]:
     variables |= {name: f"term_{i}" for i, name in enumerate([*plan.censoring.strata, *plan.censoring.covariates])}
     for name, column in variables.items():
         if column in columns.numbers:
-            difference = diagnostics.numeric_difference(_centred(columns.numbers[column]), censored_rows)
+            difference = diagnostics.numeric_difference(_centred(columns.numbers[column]), blocks)
             yield None, "standardised_difference", name, None, difference
             continue
         codes, levels = columns.factors[column]

@@ -91,9 +91,11 @@ def add_formula(sample: Sample, into: Estimates, formula: Formula, value: Floats
     risks = list(sample.risks.values())
     for (name, position), row in rows.items():
         term = formula.terms[name]
-        for piece in pieces(sample.n):
+        n_counted = sample.blocks.n_known if term.is_weighted else sample.n
+        for piece in pieces(n_counted):
             values = term.values(sample.is_target[piece], risks[position][piece], cutoff)
             np.multiply(values, sample.weights[piece] if term.is_weighted else 1, out=influence[row, piece])
+        influence[row, n_counted:] = 0
         if term.is_weighted and not sample.fault:
             sample.censoring.to_influence(influence[row])
         served = position if term.depends_on_model else slice(None)

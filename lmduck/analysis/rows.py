@@ -12,6 +12,7 @@ from lmduck.cohort.coding import ELIGIBLE_FROM, EVALUABLE, Cohort
 from lmduck.cohort.tally import Tally
 from lmduck.engines.macros import literal, quoted
 from lmduck.findings import InputError
+from lmduck.numeric.arrays import block_order
 
 _OWN_NAMES = ("target", "landmark", "horizon", "subject_id", "status", "sojourn", "outcome", "time")
 
@@ -53,13 +54,13 @@ def subject_rows(tally: Tally, subject: str | None = None) -> Iterator[pa.Table]
     everyone = engine.define("everyone", f"select {listed} from {tally.cohort.everyone()}", keep=True)
     for cell in plan.cells:
         rows = engine.fetch(f"select * from {everyone} where cell = {cell.number}").sort_by("subject_id")
-        is_evaluable = rows["status"].to_numpy() == EVALUABLE
+        evaluable = np.flatnonzero(rows["status"].to_numpy() == EVALUABLE)
         weights = np.full(len(rows), np.nan)
-        if is_evaluable.any():
-            sample = Sample(
-                plan, cell, plan.subgroups[0], Columns.of(plan, rows.select(list(tally.weighing)).filter(is_evaluable))
-            )
-            weights[is_evaluable] = np.nan if sample.fault else sample.weights
+        if len(evaluable):
+            evaluable = evaluable.take(block_order(rows["outcome"].take(evaluable).to_numpy()))
+            columns = Columns.of(plan, rows.select(list(tally.weighing)).take(evaluable))
+            sample = Sample(plan, cell, plan.subgroups[0], columns)
+            weights[evaluable] = np.nan if sample.fault else sample.weights
         rows = rows.append_column("weight", pa.array(weights, from_pandas=True))
         if subject is not None:
             rows = rows.filter(pc.equal(rows["subject_id"].cast(pa.string()), subject))

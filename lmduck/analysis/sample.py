@@ -11,7 +11,7 @@ from lmduck import limits
 from lmduck.analysis.plan import Plan, Subgroup
 from lmduck.cohort.cells import Cell
 from lmduck.findings import Finding, InputError
-from lmduck.numeric.arrays import CENSORED, TARGET, Floats, Ints, sort_order
+from lmduck.numeric.arrays import CENSORED, TARGET, Blocks, Floats, Ints, sort_order
 from lmduck.numeric.censoring import CensoringModel, Supplied, Truncated
 from lmduck.numeric.cox import Cox
 from lmduck.numeric.kaplan_meier import KaplanMeier
@@ -57,14 +57,14 @@ class Columns:
 
 
 class Sample:
-    """If `fault` is set, there are no weights, and it says why. A note's specifics go in parentheses."""
+    """If `fault` is set, there are no weights, and it says why. Its rows must be in block_order."""
 
     def __init__(self, plan: Plan, cell: Cell, subgroup: Subgroup, columns: Columns) -> None:
         self.plan, self.cell, self.subgroup, self.columns = plan, cell, subgroup, columns
         self.findings: list[Finding] = []
         self.fault: str | None = None
         self.outcome: Ints = columns.numbers["outcome"]
-        self.n = len(self.outcome)
+        self.n, self.blocks = len(self.outcome), Blocks.of(self.outcome)
         self.is_target, self.censored = self.outcome == TARGET, self.outcome == CENSORED
         self.risks: dict[int, Floats] = {model: columns.numbers[f"risk_{model}"] for model in cell.models}
         self.unit: Ints | None = columns.numbers.get("unit")
@@ -72,7 +72,7 @@ class Sample:
         self.cox: Cox | None = None
 
         stratum, strata = self._strata()
-        self.steps = find_steps(columns.numbers["elapsed"], self.censored, cell.horizon, cell.tolerance, stratum)
+        self.steps = find_steps(columns.numbers["elapsed"], self.blocks, cell.horizon, cell.tolerance, stratum)
         self.kaplan_meier = KaplanMeier(self.steps)
         self.censoring: CensoringModel = self.kaplan_meier
         if end := self.kaplan_meier.runs_out():
@@ -93,7 +93,7 @@ class Sample:
 
     def ranking(self, model: int) -> Ranking:
         if model not in self._rankings:
-            self._rankings[model] = Ranking(self.risks[model], self.is_target)
+            self._rankings[model] = Ranking(self.risks[model][self.blocks.known], self.is_target)
         return self._rankings[model]
 
     def report(
@@ -103,6 +103,7 @@ class Sample:
         self.findings.append(Finding(severity, rule, problem, remedy, example=example, **keys))
 
     def _fail(self, rule: str, problem: str, example: str, remedy: str) -> None:
+        # The specifics go in parentheses, where the report can find and hide them.
         self.fault = f"{problem} ({example}). {remedy}"
         self.report("warning", rule, f"{problem}, so the weighted metrics are null", example, remedy)
 

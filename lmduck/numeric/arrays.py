@@ -1,7 +1,7 @@
 """Array types and the outcome codes of sql/00_terms.sql."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,35 @@ CENSORED, TARGET, COMPETING, EVENT_FREE = range(4)
 _PIECE = 1 << 16
 
 
+class Blocks(NamedTuple):
+    """Rows are stored with the event-free first and the censored last, since each needs less work than the rest."""
+
+    n_event_free: int
+    n_known: int
+    n: int
+
+    @classmethod
+    def of(cls, outcome: Ints) -> "Blocks":
+        return cls(int(np.count_nonzero(outcome == EVENT_FREE)), int(np.count_nonzero(outcome)), len(outcome))
+
+    @property
+    def known(self) -> slice:
+        return slice(self.n_known)
+
+    @property
+    def censored(self) -> slice:
+        return slice(self.n_known, self.n)
+
+
+def block_order(outcome: Ints) -> Ints:
+    """Puts rows into Blocks, and keeps their order within each."""
+    is_free, is_censored = outcome == EVENT_FREE, outcome == CENSORED
+    return np.concatenate([np.flatnonzero(block) for block in (is_free, ~(is_free | is_censored), is_censored)])
+
+
 def pieces(n_rows: int) -> Iterator[slice]:
     """Slices whose temporary arrays stay in the cache."""
-    return (slice(first, first + _PIECE) for first in range(0, n_rows, _PIECE))
+    return (slice(first, min(first + _PIECE, n_rows)) for first in range(0, n_rows, _PIECE))
 
 
 def from_end(values: Floats, axis: int = 0) -> Floats:
@@ -42,11 +68,12 @@ def sort_order(values: Floats) -> tuple[Ints, Floats]:
     that differ only in those bits are then put right.
     """
     index_mask = (1 << max(len(values) - 1, 1).bit_length()) - 1
-    keys = (values - values.min(initial=0)).view(np.int64)
-    keys &= np.iinfo(np.int64).max - index_mask
-    keys |= np.arange(len(values))
+    lowest = values.min(initial=0)
+    keys = (values - lowest if lowest else values).view(np.int64) & (np.iinfo(np.int64).max - index_mask)
+    order = np.arange(len(values))
+    keys |= order
     keys.sort()
-    order = keys & index_mask
+    np.bitwise_and(keys, index_mask, out=order)
     ordered = values.take(order)
     if len(wrong := np.flatnonzero(ordered[1:] < ordered[:-1])):
         prefixes = np.unique(keys.take(wrong) & ~index_mask)

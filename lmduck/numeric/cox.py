@@ -31,7 +31,9 @@ class _Likelihood:
 
     def __init__(self, steps: Steps, design: Floats, counts: Floats | None) -> None:
         self.steps, self.design, self.counts = steps, design, counts
-        censored = self._counted(steps.censored.astype(float))
+        censored = np.zeros(steps.blocks.n)
+        censored[steps.blocks.censored] = 1
+        censored = self._counted(censored)
         self.n_censored = steps.totals(censored)
         self.censored_sum = design @ censored
 
@@ -46,7 +48,7 @@ class _Likelihood:
         hazard = ratio(self.n_censored, at_risk, 0)
         used = self.n_censored > 0
         likelihood = beta @ self.censored_sum - dot(self.n_censored[used], np.log(at_risk[used]) + top)
-        cumulative = np.cumsum(hazard).take(self.steps.step) * relative
+        cumulative = self.steps.of_subjects(np.cumsum(hazard)) * relative
         return _Fit(beta, relative, at_risk, hazard, cumulative, float(likelihood), top - bottom)
 
     def derivatives(self, fit: _Fit) -> tuple[Floats, Floats, Floats]:
@@ -86,7 +88,7 @@ class Cox(CensoringModel):
     def __init__(self, steps: Steps, covariates: Floats, balance: float) -> None:
         self._steps, self._balance = steps, balance
         # Those who leave before the first censoring are in no risk set, and weigh 1 whatever the fit.
-        exposed = steps.step > 0
+        exposed = steps.of_subjects(np.arange(len(steps.times)) > 0)
         design = covariates - covariates[:, [int(np.argmax(exposed))]]
         design *= exposed
         design -= design.sum(axis=1, keepdims=True) / exposed.sum() * exposed
@@ -118,7 +120,9 @@ class Cox(CensoringModel):
 
     def _weights(self, fit: _Fit) -> Floats:
         # The bound keeps exp() finite. A weight of that size fails the balance test in any case.
-        return np.exp(np.minimum(fit.cumulative, 300)) * ~self._steps.censored
+        weights = np.exp(np.minimum(fit.cumulative, 300))
+        weights[self._steps.blocks.censored] = 0
+        return weights
 
     def is_balanced(self, mean_weight: float) -> bool:
         return abs(mean_weight - 1) <= self._balance
@@ -134,9 +138,8 @@ class Cox(CensoringModel):
         shift = self._inverse @ (design @ (residuals * fit.cumulative) - self._means @ (pull * fit.hazard))
         own = shift @ design
         by_step = ratio(pull, fit.at_risk, 0) - shift @ self._means
-        observed = steps.censored * (own + by_step.take(steps.step))
-        expected = own * fit.cumulative + fit.relative * np.cumsum(by_step * fit.hazard).take(steps.step)
-        residuals += observed - expected
+        residuals -= own * fit.cumulative + fit.relative * steps.of_subjects(np.cumsum(by_step * fit.hazard))
+        residuals[steps.blocks.censored] += own[steps.blocks.censored] + by_step.take(steps.censored_step)
 
     def resampled(self, counts: Counts) -> tuple[Floats, Ints]:
         table = np.full(counts.shape, np.nan)

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from lmduck.numeric.arrays import Flags, Floats, Ints, dot, ratio
+from lmduck.numeric.arrays import Blocks, Flags, Floats, Ints, dot, ratio
 from lmduck.numeric.steps import Steps
 
 
-def weight_summary(weights: Floats) -> dict[str, float]:
+def weight_summary(weights: Floats, blocks: Blocks) -> dict[str, float]:
     """Of those with known outcomes."""
-    ordered = np.sort(weights)
-    known = ordered[np.searchsorted(ordered, 0, "right") :]
+    known = np.sort(weights[blocks.known])
     total = known.sum()
     quantiles = {"min": 0, "p25": 0.25, "p50": 0.5, "p75": 0.75, "p95": 0.95, "p99": 0.99, "max": 1}
     return {f"weight_{name}": known[round(share * (len(known) - 1))] for name, share in quantiles.items()} | {
@@ -26,13 +25,9 @@ def _standardised(sums: Floats, squares: Floats, sizes: Floats) -> Floats:
     return ratio(means[..., 1] - means[..., 0], np.sqrt(np.maximum(variance, 0)))
 
 
-def numeric_difference(centred: Floats, censored_rows: Ints) -> float:
-    among = centred.take(censored_rows)
-    totals = np.array(
-        [[centred.sum(), dot(centred, centred), len(centred)], [among.sum(), dot(among, among), len(among)]]
-    )
-    totals[0] -= totals[1]
-    return float(_standardised(*totals.T))
+def numeric_difference(centred: Floats, blocks: Blocks) -> float:
+    totals = [(part.sum(), dot(part, part), len(part)) for part in np.split(centred, [blocks.n_known])]
+    return float(_standardised(*np.transpose(totals)))
 
 
 def level_differences(codes: Ints, n_levels: int, censored: Flags) -> Floats:
@@ -40,20 +35,19 @@ def level_differences(codes: Ints, n_levels: int, censored: Flags) -> Floats:
     return _standardised(counts, counts, counts.sum(axis=0))
 
 
-def censoring_trend(steps: Steps, centred: Floats, censored_rows: Ints, relative: Floats | None) -> tuple[float, float]:
+def censoring_trend(steps: Steps, centred: Floats, spread: float, relative: Floats | None) -> tuple[float, float]:
     """A score test for censoring that still depends on a value, given the censoring model.
 
     Returns z, and the approximate log hazard ratio of censoring per standard deviation. Comparing the
     censored with the rest would not do: high risks leave early, and so are censored less often anyway.
     """
     if relative is None:
-        sizes, sums = steps.slot_sizes[::2] + steps.slot_sizes[1::2], steps.totals(centred)
+        sizes, sums = steps.n_known + steps.n_censored, steps.totals(centred)
     else:
         sizes, sums = steps.totals(relative), steps.totals(centred * relative)
     expected = ratio(steps.at_risk(sums), steps.at_risk(sizes), 0)
-    excess = centred.take(censored_rows) - expected.take(steps.step.take(censored_rows))
+    excess = centred[steps.blocks.censored] - expected.take(steps.censored_step)
     score, variance = excess.sum(), dot(excess, excess)
-    spread = np.sqrt(dot(centred, centred) / len(centred))
     if variance <= 1e-18 * spread**2 * len(excess):
         return np.nan, np.nan
     return score / np.sqrt(variance), score / variance * spread

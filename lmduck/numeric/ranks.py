@@ -6,7 +6,7 @@ from lmduck.numeric.arrays import Flags, Floats, Ints, dot, from_end, ratio, sor
 
 
 class Ranking:
-    """One model's risks, sorted once."""
+    """One model's risks, sorted once. Arrays of weights may go on past them, with the censored."""
 
     def __init__(self, risk: Floats, is_target: Flags) -> None:
         self.order, self.risk = sort_order(risk)
@@ -25,24 +25,25 @@ class Ranking:
         controls = weights.take(self.order)
         cases = controls.take(self._cases)
         controls[self._cases] = 0
-        below = np.zeros(len(controls) + 1)
+        # One buffer serves for the running sum and then for the result, as fresh memory is slow.
+        buffer = np.zeros(len(weights) + 1)
+        below = buffer[: len(controls) + 1]
         np.cumsum(controls, out=below[1:])
-        above = np.append(from_end(cases), 0)
-        if not (below[-1] and above[0]):
+        above, all_controls = np.append(from_end(cases), 0), below[-1]
+        if not (all_controls and above[0]):
             return np.nan, np.zeros(len(weights))
 
         # Shares of the other class that each subject is rightly ordered against, ties counting half.
-        case_share = (below.take(self._tie_start) + below.take(self._tie_end)) / (2 * below[-1])
+        case_share = (below.take(self._tie_start) + below.take(self._tie_end)) / (2 * all_controls)
         auc = dot(cases, case_share) / above[0] if case_share.min() < 1 else 1.0
-        half_share = (above / above[0] - auc) / (2 * below[-1])
-        shares = np.repeat(half_share, np.diff(self._tie_start, prepend=0, append=len(controls)))
-        shares += (
-            np.repeat(half_share, np.diff(self._tie_end, prepend=0, append=len(controls))) if self._has_ties else shares
-        )
+        share = (above / above[0] - auc) / (all_controls * (1 + self._has_ties))
+        shares = np.repeat(share, np.diff(self._tie_start, prepend=0, append=len(controls)))
+        if self._has_ties:
+            shares += np.repeat(share, np.diff(self._tie_end, prepend=0, append=len(controls)))
         controls *= shares
         controls[self._cases] = cases * (case_share - auc) / above[0]
-        shares[self.order] = controls
-        return auc, shares
+        buffer[self.order], buffer[len(controls)] = controls, 0
+        return auc, buffer[:-1]
 
     def confusion(self, weights: Floats, thresholds: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Weighted hits, false alarms, misses and all-clears at many thresholds, in one pass."""
@@ -66,21 +67,16 @@ class Ranking:
         after = np.searchsorted(travelled, np.linspace(0, 2, most // 2))
         return thresholds[np.unique(np.clip(np.append(after - 1, after), 0, len(thresholds) - 1))]
 
-    def groups(self, n_groups: int, cuts: list[float]) -> Ints:
-        """Each subject's risk group from 1, by cuts if there are any and else by quantiles, with ties together."""
-        n = len(self.risk)
-        if cuts:
-            starts = np.searchsorted(self.risk, cuts, "left")
-        else:
-            lasts = -(-np.arange(1, n_groups) * n // n_groups) - 1
-            starts = np.searchsorted(self.risk, self.risk.take(lasts), "right")
-        groups = np.empty(n, np.int8)
-        groups[self.order] = np.repeat(
-            np.arange(1, len(starts) + 2, dtype=np.int8), np.diff(starts, prepend=0, append=n)
-        )
-        return groups
-
     def average_precision(self, weights: Floats) -> float:
         ordered = weights.take(self.order)
         precision = ratio(from_end(ordered * self.is_target)[self._tie_start], from_end(ordered)[self._tie_start], 0)
         return float(ratio(dot(ordered[self._cases], precision), ordered[self._cases].sum()))
+
+
+def risk_groups(risk: Floats, n_groups: int, cuts: list[float]) -> Ints:
+    """Each subject's group from 1, by cuts if there are any and else by quantiles, with ties together."""
+    lasts = -(-np.arange(1, n_groups) * len(risk) // n_groups) - 1
+    groups = np.ones(len(risk), np.int8)
+    for start in cuts or np.nextafter(np.sort(risk).take(lasts), np.inf):
+        groups += risk >= start
+    return groups

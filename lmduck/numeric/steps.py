@@ -1,12 +1,14 @@
 """Follow-up as steps of the censoring curve: the one sort that every censoring model needs."""
 
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lmduck.numeric.arrays import Flags, Floats, Ints, from_end, sort_order
+from lmduck.numeric.arrays import Blocks, Floats, Ints, from_end, sort_order
 
-_SPARE_BINS = 8
+T = TypeVar("T", bound=np.generic)
 
 
 class Steps:
@@ -16,47 +18,67 @@ class Steps:
     censoring time come first, so those subjects stay on the step before.
     """
 
-    def __init__(self, step: Ints, censored: Flags, times: Floats, bounds: Ints) -> None:
-        self.step, self.censored = step, censored
+    def __init__(self, blocks: Blocks, step: Ints, times: Floats, bounds: Ints) -> None:
+        """step lists the last rows only. Those before them, often most, are all on the final step."""
+        self.blocks, self._step, self._n_unlisted = blocks, step, blocks.n - len(step)
         self.times = times  # Of each step; 0 for an opening step.
         self.bounds = bounds  # Stratum k owns the steps from bounds[k] to before bounds[k + 1].
-        self.censored_rows = np.flatnonzero(censored)
-        # Subjects in one slot have the same step and are all censored, or all known.
-        self.slot = 2 * step
-        self.slot[self.censored_rows] += 1
-        # Most subjects are on the last step. Dealing them over spare bins lets additions overlap.
-        spare = np.tile(np.arange(_SPARE_BINS, dtype=np.int8), len(step) // _SPARE_BINS + 1)[: len(step)]
-        self._bins = step + spare * (step == len(times) - 1)
-        n_censored = np.bincount(step.take(self.censored_rows), minlength=len(times))
-        self.slot_sizes = np.stack([self.totals(None) - n_censored, n_censored], axis=1).ravel()
+        self._known_step, self.censored_step = np.split(step, [blocks.n_known - self._n_unlisted])
+        self.n_censored = np.bincount(self.censored_step, minlength=len(times)).astype(float)
+        self.n_known = np.bincount(self._known_step, minlength=len(times)).astype(float)
+        self.n_known[-1] += self._n_unlisted
 
-    def totals(self, values: Floats | None) -> Floats:
-        """Sums over the subjects on each step, or their number."""
-        last = len(self.times) - 1
-        totals = np.bincount(self._bins, values, last + _SPARE_BINS).astype(float, copy=False)
-        totals[last] = totals[last:].sum()
-        return totals[: last + 1]
+    def totals(self, values: Floats) -> Floats:
+        """Sums over the subjects on each step. values may stop short of the censored."""
+        listed = values[self._n_unlisted :]
+        totals = np.bincount(self._step[: len(listed)], listed, len(self.times)).astype(float, copy=False)
+        totals[-1] += values[: self._n_unlisted].sum()
+        return totals
+
+    def add_to(self, values: Floats, if_known: Floats, if_censored: Floats) -> None:
+        """Add to each subject's value that of their step."""
+        values[: self._n_unlisted] += if_known[-1]
+        values[self._n_unlisted : self.blocks.n_known] += if_known.take(self._known_step)
+        values[self.blocks.censored] += if_censored.take(self.censored_step)
+
+    def of_subjects(self, by_step: NDArray[T]) -> NDArray[T]:
+        values = np.empty(self.blocks.n, by_step.dtype)
+        values[: self._n_unlisted] = by_step[-1]
+        by_step.take(self._step, out=values[self._n_unlisted :], mode="clip")
+        return values
 
     def at_risk(self, totals: Floats) -> Floats:
         """Sums over each step's risk set, from sums over the subjects on each step."""
-        return np.concatenate([from_end(totals[first:end]) for first, end in pairwise(self.bounds)])
+        return _joined([from_end(totals[first:end]) for first, end in pairwise(self.bounds)])
 
     def running(self, values: Floats, combine: np.ufunc = np.add) -> Floats:
-        return np.concatenate([combine.accumulate(values[first:end]) for first, end in pairwise(self.bounds)])
+        return _joined([combine.accumulate(values[first:end]) for first, end in pairwise(self.bounds)])
+
+    def merged(self) -> "Steps":
+        """With censorings that have no known outcome between them as one step."""
+        opens = np.append(True, self.n_known[:-1] > 0)
+        opens[self.bounds[:-1]] = True
+        opens[np.minimum(self.bounds[:-1] + 1, len(opens) - 1)] = True
+        merged = np.cumsum(opens) - 1
+        bounds = np.append(merged[self.bounds[:-1]], merged[-1] + 1)
+        return Steps(self.blocks, merged.take(self._step), self.times[opens], bounds)
 
 
-def find_steps(
-    elapsed: Floats, censored: Flags, horizon: float, tolerance: float, stratum: Ints | None = None
-) -> Steps:
+def _joined(parts: list[Floats]) -> Floats:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def find_steps(elapsed: Floats, blocks: Blocks, horizon: float, tolerance: float, stratum: Ints | None = None) -> Steps:
     # Only those who leave before the horizon need sorting.
-    early = np.flatnonzero(elapsed < horizon)
-    order, times = sort_order(elapsed.take(early))
-    early = early.take(order)
+    first = blocks.n_event_free if stratum is None else 0
+    early, times = sort_order(elapsed[blocks.n_event_free :])
+    n_early = np.searchsorted(times, horizon)
+    early, times = early[:n_early] + (blocks.n_event_free - first), times[:n_early]
     n_strata = 1 if stratum is None else int(stratum.max()) + 1
     if stratum is not None:
         order = np.argsort(stratum.take(early).astype(np.uint16), kind="stable")
         early, times = early.take(order), times.take(order)
-    is_censored = censored.take(early)
+    is_censored = early >= blocks.n_known - first
 
     opens_instant = np.ones(len(early), bool)
     np.greater(times[1:] - times[:-1], tolerance, out=opens_instant[1:])
@@ -65,12 +87,15 @@ def find_steps(
     firsts = np.flatnonzero(opens_instant)
     sizes = np.diff(firsts, append=len(early))
     is_step = np.logical_or.reduceat(is_censored, firsts) if len(early) else np.zeros(0, bool)
-    instant_stratum = np.zeros(len(firsts), int) if stratum is None else stratum.take(early.take(firsts))
-    step_after = np.cumsum(is_step) + instant_stratum
-
-    bounds = np.append(0, np.cumsum(np.bincount(instant_stratum[is_step], minlength=n_strata) + 1))
-    step = np.full(len(elapsed), bounds[1] - 1) if stratum is None else (bounds[1:] - 1).take(stratum)
+    step_after, step_starts = np.cumsum(is_step), firsts.take(np.flatnonzero(is_step))
+    if stratum is None:
+        bounds, step_times = np.array([0, len(step_starts) + 1]), np.append(0, times.take(step_starts))
+        step = np.full(blocks.n - first, len(step_starts))
+    else:
+        instant_stratum = stratum.take(early.take(firsts))
+        step_after += instant_stratum
+        bounds = np.append(0, np.cumsum(np.bincount(instant_stratum[is_step], minlength=n_strata) + 1))
+        step, step_times = (bounds[1:] - 1).take(stratum), np.zeros(bounds[-1])
+        step_times[step_after[is_step]] = times.take(step_starts)
     step[early] = np.repeat(step_after - is_step, sizes) + is_censored
-    step_times = np.zeros(bounds[-1])
-    step_times[step_after[is_step]] = times.take(firsts[is_step])
-    return Steps(step, censored, step_times, bounds)
+    return Steps(blocks, step, step_times, bounds)
