@@ -26,6 +26,7 @@ class Shape:
     distinct_times: bool = False
     tied_risks: bool = False
     shuffled: bool = False  # Also makes the ids sparse.
+    by_subject: bool = False  # Each subject's predictions together, in place of each landmark's.
 
     @property
     def name(self) -> str:
@@ -101,10 +102,14 @@ def _write_cohort(shape: Shape, folder: Path) -> None:
         names = {"model": pa.repeat(f"model {model}", len(rows))} if shape.models > 1 else {}
         return pa.table(columns | names | {"risk": risk.round(2) if shape.tied_risks else risk})
 
+    parts = (
+        predictions(landmark, model)
+        for landmark in np.linspace(0, shape.span, shape.landmarks).round()
+        for model in range(shape.models)
+    )
     with pq.ParquetWriter(folder / "predictions.parquet", predictions(np.inf, 0).schema) as writer:
-        for landmark in np.linspace(0, shape.span, shape.landmarks).round():
-            for model in range(shape.models):
-                writer.write_table(predictions(landmark, model))
+        for part in [pa.concat_tables(parts).sort_by("subject_id")] if shape.by_subject else parts:
+            writer.write_table(part)
 
 
 def ward(n: int) -> Path:

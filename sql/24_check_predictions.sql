@@ -8,20 +8,27 @@ create or replace temp macro lm_is_bad_risk(p, model_name, points) as
         else not list_contains(points, model_name)
     end;
 
+-- What is wrong with the cell that a prediction is for, or null.
+create or replace temp macro lm_cell_fault(model_name, s, h) as case
+    when model_name is null then 'empty:model'
+    when not lm_is_finite(s) then 'empty:landmark'
+    when not lm_is_finite(h) then 'empty:horizon'
+    when h <= 0 then 'horizon_range:horizon'
+end;
+
 -- Adds `fault` and `example`, for lm_faults.
 create or replace temp macro lm_mark_predictions(predictions_table, points) as table
 select
     predictions.*,
-    case
-        when predictions.subject_id is null then 'empty:subject_id'
-        when predictions.model is null then 'empty:model'
-        when not lm_is_finite(predictions.landmark) then 'empty:landmark'
-        when not lm_is_finite(predictions.horizon) then 'empty:horizon'
-        when predictions.horizon <= 0 then 'horizon_range:horizon'
-        when lm_is_bad_risk(predictions.risk, predictions.model, points) then 'risk_range:risk'
-        when predictions.as_of > predictions.landmark + lm_tolerance(predictions.landmark, predictions.horizon)
-            then 'future:as_of'
-    end as fault,
+    coalesce(
+        case when predictions.subject_id is null then 'empty:subject_id' end,
+        lm_cell_fault(predictions.model, predictions.landmark, predictions.horizon),
+        case
+            when lm_is_bad_risk(predictions.risk, predictions.model, points) then 'risk_range:risk'
+            when predictions.as_of > predictions.landmark + lm_tolerance(predictions.landmark, predictions.horizon)
+                then 'future:as_of'
+        end
+    ) as fault,
     'subject ' || lm_show(predictions.subject_id) || ', landmark ' || lm_show(predictions.landmark)
         || ', risk ' || lm_show(predictions.risk)
         || coalesce(', as of ' || cast(predictions.as_of as varchar), '') as example

@@ -61,6 +61,36 @@ def test_bad_followup_or_predictions(followup, predictions, target, message, tmp
     assert_refused(inputs(FOLLOWUP + followup, PREDICTIONS + predictions), target, message, tmp_path)
 
 
+# Subject 1 has left by landmark 3, so that prediction is never used.
+TWO_LANDMARKS = [(i, s, 10.0, risk) for s in (0.0, 3.0) for i, _, _, risk in PREDICTIONS]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({5: (1, 3.0, 10.0, np.nan)}, "risk must lie"),
+        ({9: (5, 3.0, 10.0, np.inf)}, "risk must lie"),
+        ({0: (1, 0.0, 10.0, -1e-300)}, "risk must lie"),
+        ({0: (None, 0.0, 10.0, 0.5)}, "subject_id is missing"),
+        ({9: (4, 3.0, 10.0, 0.5)}, "duplicate predictions"),
+        ({6: (1, 3.0, 10.0, 0.5)}, "duplicate predictions"),
+        ({8: (9, 3.0, 10.0, 0.5), 9: (9, 3.0, 10.0, 0.5)}, "duplicate predictions"),
+        ({0: (1, 0.0, 10.0, None), 9: (5, 3.0, 10.0, 2.0)}, "risk must lie"),
+    ],
+)
+@pytest.mark.parametrize("keys", [{}, {"threads": 1}, {"landmarks": [0]}, {"memory_limit": "200MB"}, None])
+def test_bad_predictions_are_refused_even_where_unused(changes, message, keys):
+    if keys is None:
+        keys = {"connection": duckdb.connect().begin()}
+    with pytest.raises(lmduck.InputError, match=message):
+        lmduck.validate(**inputs(predictions=[changes.get(i, row) for i, row in enumerate(TWO_LANDMARKS)]), **keys)
+
+
+def test_faults_of_both_inputs_are_listed_together():
+    audit = lmduck.check(**inputs([*FOLLOWUP, (6, -1.0, 1)], [*PREDICTIONS, (5, 0.0, 10.0, 2.0)]))
+    assert set(audit.checks["rule"].to_pylist()) == {"backwards", "risk_range", "duplicate_prediction"}
+
+
 @pytest.mark.parametrize(
     ("codes", "target", "message"),
     [

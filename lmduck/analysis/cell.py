@@ -30,6 +30,7 @@ class FinishedCell:
     details: dict[str, list[pa.Table]] = field(default_factory=dict)
 
 
+# The rows are in block_order.
 CellRows = tuple[Cell, pa.Table]
 
 
@@ -48,12 +49,13 @@ def finish_cells(plan: Plan, cells: list[CellRows], threads: Threads = ONE_THREA
 def _samples(plan: Plan, cell: Cell, rows: pa.Table) -> Iterator[list[Sample]]:
     """The samples of one grouping at a time, since each grouping is a copy of the cell."""
     columns = Columns.of(plan, rows)
-    if plan.replicates or len(rows) <= _MOST_ROWS_ORDERED:
+    if is_reordered := plan.replicates or len(rows) <= _MOST_ROWS_ORDERED:
         columns = columns.in_fixed_order()
     if plan.replicates:
         # Every replicate walks the rows by risk, which is fastest if they are stored that way.
         columns = columns.take(sort_order(columns.numbers[f"risk_{cell.models[0]}"])[0])
-    columns = columns.take(block_order(columns.numbers["outcome"]))
+    if is_reordered:
+        columns = columns.take(block_order(columns.numbers["outcome"]))
     yield [Sample(plan, cell, plan.subgroups[0], columns)]
     for i, group in list(enumerate(plan.levels))[1:]:
         codes, levels = columns.factors[f"level_{i}"]

@@ -106,10 +106,12 @@ def add_formula(sample: Sample, into: Estimates, formula: Formula, value: Floats
 def _fitted(sample: Sample, into: Estimates, model: int) -> Iterator[tuple[int, float, Floats | None]]:
     """The place, value and residuals of each metric that is no formula of sums."""
     plan, weights, risk = sample.plan, sample.weights, sample.risks[model]
-    for name, place in plan.places("rank").items():
-        yield place, *sample.ranking(model).auc(weights if name == "auc" else weights * (sample.outcome != COMPETING))
-    for place in plan.places("precision").values():
-        yield place, sample.ranking(model).average_precision(weights), None
+    if plan.places("rank") or plan.places("precision"):
+        ranking = sample.ranking(model)
+        for name, place in plan.places("rank").items():
+            yield place, *ranking.auc(weights if name == "auc" else weights * (sample.outcome != COMPETING))
+        for place in plan.places("precision").values():
+            yield place, ranking.average_precision(weights), None
     if plan.is_points[model]:
         return
     logistic, smooth = plan.places("logistic"), plan.places("smooth")

@@ -9,6 +9,7 @@ from lmduck.analysis.feed import Feed
 from lmduck.analysis.plan import Plan
 from lmduck.analysis.schedule import in_order
 from lmduck.analysis.series import Output, summarise_series
+from lmduck.cohort import packing
 from lmduck.engines.warehouse import SparkEngine
 from lmduck.findings import InputError
 
@@ -25,6 +26,7 @@ def finish_on_spark(plan: Plan, feed: Feed) -> Output:
 
     def one_cell(rows: pa.Table) -> pa.Table:
         cell = plan.cells[rows["cell"][0].as_py()]
+        (rows,) = packing.split(rows.drop_columns("cell"), [cell.number])
         try:
             return _packed(cell.horizon, finish_cells(plan, [(cell, rows)])[0])
         except InputError as error:
@@ -36,7 +38,10 @@ def finish_on_spark(plan: Plan, feed: Feed) -> Output:
         return _packed(horizon, error or summarise_series(plan, counts, horizon, finished))
 
     with engine.explaining():
-        cells = engine.frame(feed.sql).groupBy("cell").applyInArrow(one_cell, _PACKED)
+        rows = engine.frame(
+            f"select *, {packing.CELL} as cell from ({feed.scored.query(0, len(plan.cells))}) as scored"
+        )
+        cells = rows.groupBy("cell").applyInArrow(one_cell, _PACKED)
         collected = cells.groupBy("horizon").applyInArrow(one_horizon, _PACKED).collect()
     outputs = {row.horizon: pickle.loads(row.packed) for row in collected}
     for output in outputs.values():

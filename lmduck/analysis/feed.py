@@ -2,21 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TypeVar
-
-import numpy as np
+from typing import Any, TypeVar
 
 from lmduck.analysis.cell import CellRows
 from lmduck.analysis.flow import cell_counts
 from lmduck.analysis.plan import Plan
+from lmduck.cohort import packing
 from lmduck.cohort.cells import Cell
-from lmduck.cohort.coding import EVALUABLE
 from lmduck.cohort.tally import Tally
 from lmduck.findings import Finding, InputError
 
 T = TypeVar("T")
-# A number of rows, and a function that fetches them.
-Batch = tuple[int, Callable[[], list[CellRows]]]
+# A number of rows, and a function that fetches them, given a function like `map` to share out its work.
+Mapper = Callable[..., Iterable[Any]]
+Batch = tuple[int, Callable[[Mapper], list[CellRows]]]
 
 _FEWEST_ROWS_A_FETCH = 1_000_000
 _MOST_FETCHES = 24
@@ -33,13 +32,17 @@ def packed(items: Iterable[T], size: Callable[[T], int], most: int) -> list[tupl
     return packs
 
 
+def fetched(cells: list[CellRows]) -> Batch:
+    return 0, lambda _: cells
+
+
 class Feed:
     def __init__(self, tally: Tally, plan: Plan) -> None:
         self.engine, self._findings = tally.context.engine, tally.context.findings
         self.counts = cell_counts(tally)
         self._sizes = {cell: self.counts.get((cell.number, plan.subgroups[0]), (0, 0))[1] for cell in plan.cells}
         self.n_rows = sum(self._sizes.values())
-        self.sql = f"select {', '.join(tally.fetched_columns)} from {tally.kept} where status = {EVALUABLE}"
+        self.scored = tally.scored
         self.retained: list[CellRows] | None = None  # Set to a list to keep what is fetched.
 
         # Python's peak for each row of a cell, as measured with the default metrics.
@@ -54,6 +57,7 @@ class Feed:
         """Small cells share one scan."""
         self._make_room()
         most = min(max(_FEWEST_ROWS_A_FETCH, self.n_rows // _MOST_FETCHES), self.budget)
+        most = self.n_rows if self.scored.is_held else most
         for n_rows, cells in packed(filter(self._sizes.get, self._sizes), self._sizes.__getitem__, most):
             yield n_rows, partial(self._fetch, cells)
 
@@ -68,16 +72,12 @@ class Feed:
             )
             self._findings.append(finding)
 
-    def _fetch(self, cells: list[Cell]) -> list[CellRows]:
-        rows = self.engine.fetch(f"{self.sql} and cell between {cells[0].number} and {cells[-1].number}")
-        sizes = [self._sizes[cell] for cell in cells]
-        if len(rows) != sum(sizes):
+    def _fetch(self, cells: list[Cell], mapped: Mapper) -> list[CellRows]:
+        numbers = [cell.number for cell in cells]
+        tables = packing.split(self.scored.fetch(numbers[0], numbers[-1]), numbers, mapped)
+        found = list(zip(cells, tables, strict=True))
+        if any(len(rows) != self._sizes[cell] for cell, rows in found):
             raise InputError("The inputs changed during the run, or a `query` gives different rows each time.")
-        if len(cells) > 1:
-            rows = rows.take(np.argsort(rows["cell"].to_numpy().astype(np.uint16), kind="stable"))
-        fetched = [
-            (cell, rows.slice(end - size, size)) for cell, size, end in zip(cells, sizes, np.cumsum(sizes), strict=True)
-        ]
         if self.retained is not None:
-            self.retained += fetched
-        return fetched
+            self.retained += found
+        return found

@@ -13,8 +13,8 @@ from lmduck.engines.calculator import calculate_rows
 def flow_table(tally: Tally) -> pa.Table:
     cohort, keyed = tally.cohort, []
     for position, (grouping, flow) in enumerate(zip(cohort.groupings, tally.flows, strict=True)):
-        order = {level: i for i, level in enumerate(grouping.sorted_levels(set(flow["level"].to_pylist())))}
-        for row in flow.to_pylist():
+        order = {level: i for i, level in enumerate(grouping.sorted_levels({row["level"] for row in flow}))}
+        for row in flow:
             cell = cohort.cells[row["cell"]]
             keys = {
                 "target": cohort.target.label,
@@ -32,5 +32,5 @@ def cell_counts(tally: Tally) -> Counts:
     return {
         (row["cell"], Subgroup(grouping.name, row["level"])): tuple(int(row[name]) for name in COUNTS)
         for grouping, flow in zip(tally.cohort.groupings, tally.flows, strict=True)
-        for row in calculate_rows("lm_counts", flow)
+        for row in calculate_rows("lm_counts", pa.Table.from_pylist(flow))
     }

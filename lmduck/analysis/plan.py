@@ -121,8 +121,7 @@ class Plan:
 
 def make_plan(tally: Tally) -> Plan:
     cohort, protocol = tally.cohort, tally.context.protocol
-    label = "predictions" if protocol.predictions else "scores"
-    points = getattr(protocol, label).points
+    assert cohort.placed
     if protocol.uncertainty.across_landmarks:
         n_landmarks = len({cell.landmark for cell in cohort.cells})
         limits.require_at_most(
@@ -132,15 +131,15 @@ def make_plan(tally: Tally) -> Plan:
         target=cohort.target.label,
         cells=cohort.cells,
         models=cohort.models,
-        is_points=[points is True or model in (points or []) for model in cohort.models],
+        is_points=[model in cohort.placed.points for model in cohort.models],
         reference=protocol.reference,
         levels=tally.levels,
         metrics=protocol.metric_names,
         thresholds=protocol.thresholds,
-        risks_are_float32=cohort.context.inputs[label].kinds["risk"] == "float32",
+        risks_are_float32=cohort.context.inputs[cohort.placed.label].kinds["risk"] == "float32",
         censoring=protocol.censoring,
         uncertainty=protocol.uncertainty.model_copy(update={"refit": None}),
-        units=tally.units,
+        units=tally.scored.units,
         replicates=range(protocol.uncertainty.replicates if protocol.uncertainty.method == "bootstrap" else 0),
         calibration=protocol.calibration,
         subgroup_curves=protocol.subgroup_curves,

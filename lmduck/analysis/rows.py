@@ -49,8 +49,8 @@ def subject_rows(tally: Tally, subject: str | None = None) -> Iterator[pa.Table]
     """One table per cell and model. Weights are those of the whole cohort."""
     engine, plan = tally.context.engine, make_plan(tally)
     ages = [f"age_{i}" for i in range(len(plan.models))]
-    weighing = (f"{sql} as {name}" for name, sql in tally.weighing.items() if name != "elapsed")
-    listed = ", ".join([*_described(tally.cohort), "cell, status", *ages, *weighing])
+    weighing = (f"{sql} as {name}" for name, sql in tally.scored.weighing.items() if name != "elapsed")
+    listed = ", ".join([*_described(tally.cohort), "cell, status, outcome", *ages, *weighing])
     everyone = engine.define("everyone", f"select {listed} from {tally.cohort.everyone()}", keep=True)
     for cell in plan.cells:
         rows = engine.fetch(f"select * from {everyone} where cell = {cell.number}").sort_by("subject_id")
@@ -58,7 +58,7 @@ def subject_rows(tally: Tally, subject: str | None = None) -> Iterator[pa.Table]
         weights = np.full(len(rows), np.nan)
         if len(evaluable):
             evaluable = evaluable.take(block_order(rows["outcome"].take(evaluable).to_numpy()))
-            columns = Columns.of(plan, rows.select(list(tally.weighing)).take(evaluable))
+            columns = Columns.of(plan, rows.select(["outcome", *tally.scored.weighing]).take(evaluable))
             sample = Sample(plan, cell, plan.subgroups[0], columns)
             weights[evaluable] = np.nan if sample.fault else sample.weights
         rows = rows.append_column("weight", pa.array(weights, from_pandas=True))

@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from lmduck.analysis.cell import CellRows
-from lmduck.analysis.feed import Batch, Feed
+from lmduck.analysis.feed import Feed, fetched
 from lmduck.analysis.opening import open_study, tally
 from lmduck.analysis.plan import Plan, make_plan
 from lmduck.analysis.refit import Refitted
@@ -77,7 +77,7 @@ def details_of(done: Run) -> Output:
     output = Output()
     for plan, cells in done.retained:
         plan = plan.wanting(estimates=False, details=True)
-        batches: list[Batch] = [(0, partial(list, cells))] if cells else []
+        batches = [fetched(cells)] if cells else []
         output.absorb(
             summarise(plan, {}, finish_locally(plan, batches, done.protocol.workers, _MOST_ROWS_RETAINED, Progress()))
         )

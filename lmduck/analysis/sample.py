@@ -40,7 +40,11 @@ class Columns:
     def of(cls, plan: Plan, table: pa.Table) -> "Columns":
         known = {f"level_{i}": levels for i, levels in enumerate(plan.levels.values())}
         texts = [name for name in table.column_names if not pa.types.is_primitive(table[name].type)]
-        numbers = {name: table[name].to_numpy() for name in table.column_names if name not in (*texts, "cell")}
+        numbers = {
+            name: table[name].combine_chunks().to_numpy(zero_copy_only=False)
+            for name in table.column_names
+            if name not in texts
+        }
         return cls(numbers, {name: factor(table[name], known.get(name)) for name in texts})
 
     def in_fixed_order(self) -> "Columns":
@@ -92,9 +96,10 @@ class Sample:
         self.weights: Floats = np.zeros(self.n) if self.fault else self.censoring.weights
 
     def ranking(self, model: int) -> Ranking:
-        if model not in self._rankings:
-            self._rankings[model] = Ranking(self.risks[model][self.blocks.known], self.is_target)
-        return self._rankings[model]
+        ranking = self._rankings.get(model) or Ranking(self.risks[model][self.blocks.known], self.is_target)
+        if self.plan.replicates or self.plan.wants_details:
+            self._rankings[model] = ranking  # Otherwise it is needed once, and its memory is better reused.
+        return ranking
 
     def report(
         self, severity: str, rule: str, problem: str, example: str | None, remedy: str, model: int | None = None

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import groupby
 
@@ -41,16 +41,24 @@ def finish_locally(
         progress.advance(rows_times_replicates / len(plan.replicates) / len(plan.levels))
 
     def drain(room: int) -> Iterator[FinishedCell]:
-        while pending and sum(n_rows for n_rows, _ in pending) > room:
-            n_rows, future = pending.popleft()
-            yield from future.result()
-            progress.advance(n_rows)
+        """Wait until unfinished cells hold no more rows than that."""
+        while pending:
+            unfinished = {future: n_rows for n_rows, future in pending if not future.done()}
+            if pending[0][1] not in unfinished:
+                n_rows, future = pending.popleft()
+                yield from future.result()
+                progress.advance(n_rows)
+            elif sum(unfinished.values()) > room:
+                wait(unfinished, return_when=FIRST_COMPLETED)
+            else:
+                return
 
     # Cells wait for the interpreter lock and end unevenly, so a spare thread keeps the cores busy.
     with _pool(workers + (workers > 1 and not plan.replicates)) as pool:
         for n_rows, fetch in batches:
             yield from drain(budget - n_rows)
-            for n_own, job in _jobs(fetch(), _ROWS_A_JOB // len(plan.subgroups)):
+            for n_own, job in _jobs(fetch(map if pending else pool.map), _ROWS_A_JOB // len(plan.subgroups)):
+                yield from drain(budget - n_own)
                 if plan.replicates or 2 * n_own > budget or len(job) == len(plan.cells):
                     yield from drain(0)
                     yield from finish_cells(plan, job, Threads(pool.map, advance))

@@ -4,7 +4,7 @@ from lmduck.cohort import logs
 from lmduck.cohort.cells import Cell, define_cells, stated_grid
 from lmduck.cohort.context import Context
 from lmduck.cohort.covariates import WHOLE, grouping, names_in_flow, names_in_use, rule_with
-from lmduck.cohort.history import HISTORY_INPUTS, History
+from lmduck.cohort.history import HISTORY_INPUTS, Fates
 from lmduck.cohort.risks import Risks
 from lmduck.cohort.targets import Target
 
@@ -13,10 +13,10 @@ ELIGIBLE_FROM, EVALUABLE = 10, 13
 
 
 class Cohort:
-    def __init__(self, context: Context, history: History, risks: Risks | None, target: Target) -> None:
-        self.context, self.target, self._one_stay = context, target, history.one_stay
+    def __init__(self, context: Context, fates: Fates, risks: Risks | None, target: Target) -> None:
+        self.context, self.target, self._one_stay = context, target, "followup" in context.inputs
         self._engine, self._protocol = context.engine, context.protocol
-        self.fates = history.fates(target)
+        self.fates = fates
         self.placed = risks.place(target, self.fates.clocks) if risks else None
         if self.placed:
             self.cells, self.models = self.placed.cells, self.placed.models
@@ -40,10 +40,10 @@ class Cohort:
         may_collapse = self._one_stay and set(read.values()) <= set(HISTORY_INPUTS)
         return self._unscored(self.fates.collapsed(list(read)) if may_collapse else self.fates.relation, names)
 
-    def scored(self) -> str:
+    def scored(self, stays: str) -> str:
         """Every subject in every cell for which they have a prediction."""
         assert self.placed
-        return self._coded(self.standing(self.with_stays(self.placed.wide)))
+        return self._coded(self.standing(self.with_stays(self.placed.wide, stays)))
 
     def everyone(self) -> str:
         """Every subject in every cell, with their predictions if they have any. Slower than census and scored."""
@@ -53,10 +53,8 @@ class Cohort:
         pairs = self._engine.define("pairs", f"select * from {self._in_every_cell(self.fates.relation)} {risks}")
         return self._coded(self.standing(pairs))
 
-    def with_stays(self, predictions: str) -> str:
-        return self._engine.define(
-            "pairs", f"select * from {predictions} inner join {self.fates.relation} using (subject_id)"
-        )
+    def with_stays(self, predictions: str, stays: str) -> str:
+        return self._engine.define("pairs", f"select * from {predictions} inner join {stays} using (subject_id)")
 
     def standing(self, pairs: str) -> str:
         return self._engine.step("lm_cohort", pairs, self._one_stay)

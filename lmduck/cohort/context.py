@@ -1,5 +1,6 @@
 """What every step of building a cohort shares."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -12,6 +13,8 @@ from lmduck.inputs.names import normalised
 from lmduck.inputs.times import Timeline
 from lmduck.inputs.typed import Covariate, Typed
 from lmduck.protocol import Protocol
+
+Faults = list[dict[str, Any]]
 
 
 @cache
@@ -30,6 +33,10 @@ class Context:
     measured: dict[str, list[str]] = field(default_factory=dict)  # The spellings of each measurement in use.
     end_of_day: bool = False
     needs_sojourn: bool = False
+    bytes_held: int = 0  # Of scored rows, over all targets.
+    _running: list[Callable[[], Faults]] = field(default_factory=list, init=False)
+    # Checks that a later step can make needless. They run if it cannot, or if any other check fails.
+    postponed: list[Callable[[], None]] = field(default_factory=list, init=False)
 
     def covariate(self, name: str) -> Covariate:
         return self.covariates[normalised(name)]
@@ -48,14 +55,20 @@ class Context:
         return self.engine.define(label, f"select *{absent} from {relation}") if absent else relation
 
     def check(self, macro: str, *arguments: Any) -> None:
-        """Run one of the lm_check_* macros."""
-        self.record(self.engine.rows(call(macro, *arguments)))
+        """Start one of the lm_check_* macros. stop_on_errors waits for it."""
+        self.check_if(lambda: True, call(macro, *arguments))
 
-    def record(self, faults: list[dict[str, Any]]) -> None:
+    def check_if(self, is_needed: Callable[[], bool], *queries: str) -> None:
+        def faults() -> Faults:
+            return [row for query in queries for row in self.engine.rows(query)] if is_needed() else []
+
+        self._running.append(self.engine.later(faults))
+
+    def record(self, faults: Faults) -> None:
         unreadable = {(found.input, found.column) for found in self.findings if found.rule == "unreadable"}
         for fault in sorted(faults, key=lambda fault: (fault["rule"], fault["column_name"])):
             rule, label, column = _rules()[fault["rule"]], fault["input"], fault["column_name"]
-            header = self.inputs[label].headers.get(column, column) if label in self.inputs else column
+            header = str(self.inputs[label].headers.get(column, column) if label in self.inputs else column)
             finding = Finding(
                 rule["severity"],
                 fault["rule"],
@@ -69,8 +82,26 @@ class Context:
             if finding not in self.findings and not (fault["rule"] == "empty" and (label, header) in unreadable):
                 self.findings.append(finding)
 
+    def run_postponed(self) -> None:
+        """And stop if they fail."""
+        if self.postponed:
+            self.start_postponed()
+            self.stop_on_errors()
+
+    def start_postponed(self) -> None:
+        while self.postponed:
+            self.postponed.pop(0)()
+
     def stop_on_errors(self) -> None:
+        while self._running:
+            self.record(self._running.pop(0)())
+        if self.has_errors:
+            self.run_postponed()
         refuse_errors(self.findings)
+
+    @property
+    def has_errors(self) -> bool:
+        return any(finding.severity == "error" for finding in self.findings)
 
     def refuse_rows(self, relation: str, example: str, finding: Finding) -> None:
         """Record an error if a relation has any rows. For rules about columns that the protocol picks."""

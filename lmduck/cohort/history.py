@@ -1,11 +1,14 @@
 """Every shape of history as checked, linked stays, and then what lies ahead of each for a target."""
 
+from functools import partial
+
 import pyarrow as pa
 
 from lmduck.cohort.context import NO_TEXT, NO_TIME, SUBJECT, Context
 from lmduck.cohort.targets import Target
 from lmduck.engines.base import Engine
 from lmduck.engines.calculator import calculate_rows
+from lmduck.engines.duck import DuckEngine
 from lmduck.engines.macros import call, literal
 from lmduck.findings import Finding
 
@@ -37,6 +40,13 @@ class Fates:
         self.relation = engine.define("fates", f"select *, 1 as n_alike{fixed} from {kept}")
         self.clocks = clocks  # Each subject's time zero, unless it is the origin.
 
+    def with_numbers(self) -> tuple[str, int]:
+        """With `serial`, which counts the stays from 0, and their number."""
+        assert isinstance(self._engine, DuckEngine)
+        serial, n_stays = self._engine.numbered(self._kept)
+        listed = f"*, 1 as n_alike, {serial} as serial{self._fixed}"
+        return self._engine.define("fates", f"select {listed} from {self._kept}"), n_stays
+
     def collapsed(self, covariates: list[str]) -> str:
         """One row for all stays that are alike but for their subject, which is enough for counting."""
         key = ", ".join([*self._varying[1:], *covariates])
@@ -49,8 +59,11 @@ class History:
         self._context, self._engine, self._stated = context, context.engine, context.protocol.target
         self.one_stay = "followup" in context.inputs
         self._states: pa.Table
-        if (subjects := context.inputs.get("subjects")) and self._engine.may_repeat(subjects.relation, "subject_id"):
-            context.check("lm_check_unique_subjects", subjects.relation, "subjects")
+        if subjects := context.inputs.get("subjects"):
+            context.check_if(
+                partial(self._engine.may_repeat, subjects.relation, "subject_id"),
+                call("lm_check_unique_subjects", subjects.relation, "subjects"),
+            )
         if self.one_stay:
             self.stays = self._from_followup()
         else:
@@ -81,11 +94,14 @@ class History:
     def _from_followup(self) -> str:
         context = self._context
         followup = context.with_defaults("followup", context.elapsed("followup"), entry="cast(0 as double)")
-        self._states = self._engine.fetch(call("lm_codes", followup))
-        marked, n_rows = self._engine.step("lm_mark_followup", followup), sum(self._states["n"].to_pylist())
-        if self._engine.may_repeat(marked, "subject_id", n_rows, or_any="fault is not null"):
-            context.check("lm_check_followup", followup)
-            context.check("lm_check_unique_subjects", followup, "followup")
+        codes = self._engine.rows(call("lm_codes", followup))
+        self._states = pa.Table.from_pylist(codes, pa.schema({"name": pa.string(), "n": pa.int64()}))
+        marked, n_rows = self._engine.step("lm_mark_followup", followup), sum(code["n"] for code in codes)
+        context.check_if(
+            partial(self._engine.may_repeat, marked, "subject_id", n_rows, or_any="fault is not null"),
+            call("lm_check_followup", followup),
+            call("lm_check_unique_subjects", followup, "followup"),
+        )
         return self._engine.step("lm_followup_stays", followup, self._censored)
 
     def _from_stays(self) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from lmduck import limits
 from lmduck.cohort.context import NO_TIME, Context
 from lmduck.engines.duck import DuckEngine
-from lmduck.engines.macros import literal
+from lmduck.engines.macros import call, literal
 from lmduck.findings import Finding
 from lmduck.inputs.names import normalised
 from lmduck.inputs.spelling import Speller
@@ -55,8 +55,10 @@ def on_clock(context: Context, label: str, clocks: str | None) -> str:
 def check_conflicts(context: Context, label: str, log: str, last_landmark: float) -> None:
     given = context.inputs[label]
     key = [name for name in ("subject_id", "model", "name", "horizon", "time") if name in given.kinds]
-    if context.engine.may_repeat(given.relation, ", ".join(key)):
-        context.check("lm_check_conflicts", log, label, "risk" if label == "scores" else "value", last_landmark)
+    context.check_if(
+        lambda: context.engine.may_repeat(given.relation, ", ".join(key)),
+        call("lm_check_conflicts", log, label, "risk" if label == "scores" else "value", last_landmark),
+    )
 
 
 def find_measurements(context: Context, wanted: list[str] | None) -> None:

@@ -1,11 +1,14 @@
 """Risks given for each landmark and horizon."""
 
+from functools import cached_property, partial
+from typing import Any
+
 from lmduck import limits
 from lmduck.cohort.cells import plan_cells
 from lmduck.cohort.context import NO_TIME, Context
 from lmduck.cohort.risks import Placed, Risks, cells_with_models
-from lmduck.cohort.targets import Target
-from lmduck.engines.macros import literal
+from lmduck.cohort.targets import Target, Transition
+from lmduck.engines.macros import call, literal
 from lmduck.findings import InputError
 
 _MOST_SURVEYED = 500_000
@@ -22,21 +25,32 @@ class Predictions(Risks):
         keys = ", ".join(
             name for name in ("landmark", "horizon", "model", "from_state", "to_state") if name in self._given
         )
-        survey = self._engine.fetch(
-            f"select {keys}, count(*) as n, count(risk) as n_risks from {self._relation} "
+        fault = f"lm_cell_fault({'model' if 'model' in self._given else literal('model')}, landmark, horizon)"
+        survey = (
+            f"select {keys}, {fault} as fault, count(*) as n, count(risk) as n_risks from {self._relation} "
             f"group by {keys} limit {_MOST_SURVEYED + 1}"
         )
-        remedy = "Predictions made at any time are `scores`."
-        limits.require_at_most(_MOST_SURVEYED, len(survey), "combinations of landmark, horizon and model", remedy)
-        self._survey = [{"model": "model", "from_state": None, "to_state": None} | row for row in survey.to_pylist()]
-        if not self._survey:
+        self._surveyed = self._engine.later(partial(self._engine.rows, survey))
+
+    @cached_property
+    def _survey(self) -> list[dict[str, Any]]:
+        rows, remedy = self._surveyed(), "Predictions made at any time are `scores`."
+        limits.require_at_most(_MOST_SURVEYED, len(rows), "combinations of landmark, horizon and model", remedy)
+        if not rows:
             raise InputError("`predictions` has no rows.")
         for name in ("from_state", "to_state"):
-            if name in self._given and (n_empty := sum(row["n"] for row in self._survey if row[name] is None)):
-                fault = {"input": self.label, "column_name": name, "rule": "empty", "n": n_empty, "example": None}
-                context.record([fault])
-        self.transitions = {(row["from_state"], row["to_state"]) for row in self._survey}
-        self._points = self._point_scores(sorted({row["model"] for row in self._survey} - {None}))
+            if name in self._given:
+                self._record("empty", name, sum(row["n"] for row in rows if row[name] is None))
+        return [{"model": "model", "from_state": None, "to_state": None} | row for row in rows]
+
+    def _record(self, rule: str, column: str, n: int) -> None:
+        if n:
+            self._context.record([{"input": self.label, "column_name": column, "rule": rule, "n": n, "example": None}])
+
+    def transitions(self) -> set[Transition]:
+        if self._given.keys() & {"from_state", "to_state"}:
+            return {(row["from_state"], row["to_state"]) for row in self._survey}
+        return super().transitions()
 
     def _own(self, target: Target, clocks: str | None = None) -> str:
         conditions = [
@@ -61,18 +75,26 @@ class Predictions(Risks):
         """A timestamp counts from the origin. A number is on the same clock as its landmark."""
         return self._context.protocol.target.clock == "state" and self._context.timeline.is_moment(self.label, "as_of")
 
-    def check(self, target: Target, stays: str) -> None:
+    def check(self, targets: list[Target], stays: str) -> None:
+        models = {row["model"] for row in self._survey}
+        self._check_models(sorted(models - {None}))
+        self._record("empty_value", "risk", sum(row["n"] - row["n_risks"] for row in self._survey))
+        self._context.postponed += [partial(self._check_rows, target) for target in targets]
+        # The scored rows can vouch for the predictions only if each prediction becomes one of them.
+        is_one_series = len(models) == len(self.transitions()) == 1
+        if not is_one_series or any(row["fault"] for row in self._survey) or "as_of" in self._given:
+            self._context.start_postponed()
+
+    def _check_rows(self, target: Target) -> None:
         own = self._own(target)
         marked = self._engine.step("lm_mark_predictions", own, self._points)
         key = "subject_id, landmark, horizon" + ", model" * ("model" in self._given)
-        if self._engine.may_repeat(marked, key, sum(row["n"] for row in self._survey), or_any="fault is not null"):
-            if not self._as_of_needs_clock():
-                self._context.check("lm_check_predictions", own, self._points)
-            self._context.check("lm_check_unique_predictions", own)
-        if n_empty := sum(row["n"] - row["n_risks"] for row in self._survey):
-            self._context.record(
-                [{"input": self.label, "column_name": "risk", "rule": "empty_value", "n": n_empty, "example": None}]
-            )
+        n_rows = sum(row["n"] for row in self._survey)
+        self._context.check_if(
+            partial(self._engine.may_repeat, marked, key, n_rows, or_any="fault is not null"),
+            *([] if self._as_of_needs_clock() else [call("lm_check_predictions", own, self._points)]),
+            call("lm_check_unique_predictions", own),
+        )
 
     def place(self, target: Target, clocks: str | None) -> Placed:
         if self._as_of_needs_clock():
@@ -82,6 +104,8 @@ class Predictions(Risks):
         grid, numbers = plan_cells(self._context.protocol, {(row["landmark"], row["horizon"]) for row in survey})
         used = [(numbers[pair], row) for row in survey if (pair := (row["landmark"], row["horizon"])) in numbers]
         present = {(number, row["model"]) for number, row in used if row["n_risks"]}
+        if len(used) < len(survey) or not all(row["n_risks"] for row in survey):
+            self._context.run_postponed()
         if not present:
             pairs = ", ".join(dict.fromkeys(f"({row['landmark']:g}, {row['horizon']:g})" for row in survey[:8]))
             raise InputError(
@@ -101,7 +125,9 @@ class Predictions(Risks):
         listed = ", ".join(
             ["asked.*, own.subject_id, own.model, own.risk, own.stated_sojourn", f"{NO_TIME} as age", *self._covariates]
         )
-        condition = " and ".join(f"own.{key} = asked.given_{key}" for key in keys)
+        # A key that never varies need not be read again.
+        varying = [key for key in keys if len({row[key] for row in survey}) > 1] or keys[:1]
+        condition = " and ".join(f"own.{key} = asked.given_{key}" for key in varying)
         long = self._engine.define(
             "placed", f"select {listed} from {self._own(target)} as own inner join {asked} as asked on {condition}"
         )

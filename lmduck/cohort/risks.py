@@ -19,6 +19,7 @@ class Placed:
     label: str
     cells: list[Cell]
     models: list[str]
+    points: list[str]
     long: str  # subject_id, cell, landmark, horizon, model_number, n_models, risk, age and covariates.
     wide: str  # subject_id, cell, landmark, horizon, is_scored, is_stale, risk_<i>, age_<i> and covariates.
     n_rows: int  # Of wide.
@@ -26,21 +27,24 @@ class Placed:
 
 class Risks(ABC):
     label: str
-    transitions: set[Transition]
 
     def __init__(self, context: Context) -> None:
         self._context, self._engine = context, context.engine
         self._given = context.inputs[self.label].kinds
         self._covariates = context.columns_from(self.label)
+        self._points: list[str] = []  # The models that give a point score.
+
+    def transitions(self) -> set[Transition]:
+        """The (from_state, to_state) pairs that the risks are for, with None for a column that they lack."""
+        return {(None, None)}
 
     @abstractmethod
-    def check(self, target: Target, stays: str) -> None: ...
+    def check(self, targets: list[Target], stays: str) -> None: ...
 
     @abstractmethod
     def place(self, target: Target, clocks: str | None) -> Placed: ...
 
-    def _point_scores(self, models: list[str]) -> list[str]:
-        """Check the models' names, and return those that give a point score."""
+    def _check_models(self, models: list[str]) -> None:
         limits.require_at_most(limits.MODELS, len(models), "models", "Check that `model` holds the model's name.")
         if len(models) > 1:
             self._context.record(calculate_rows("lm_check_spelling", pa.table({"name": models}), self.label, "model"))
@@ -55,7 +59,7 @@ class Risks(ABC):
                 raise InputError(
                     f"The protocol names a model `{name}` that `{self.label}` lacks. {suggest(name, models)}"
                 )
-        return models if points is True else points or []
+        self._points = models if points is True else points or []
 
     def _pivot(self, long: str, cells: list[Cell], models: list[str], n_long: int, tracks_age: bool) -> Placed:
         engine, covariates = self._engine, "".join(f", {column}" for column in self._covariates)
@@ -63,7 +67,13 @@ class Risks(ABC):
             flags = f"risk is not null as is_scored, {literal(tracks_age)} as is_stale"
             listed = f"subject_id, cell, landmark, horizon, {flags}, risk as risk_0, age as age_0{covariates}"
             return Placed(
-                self.label, cells, models, long, engine.define("risks", f"select {listed} from {long}"), n_long
+                self.label,
+                cells,
+                models,
+                self._points,
+                long,
+                engine.define("risks", f"select {listed} from {long}"),
+                n_long,
             )
 
         listed = ", ".join(
@@ -91,7 +101,9 @@ class Risks(ABC):
             )
         grid = define_cells(engine, [(cell.landmark, cell.horizon) for cell in cells])
         timed = engine.define("risks", f"select * from {wide} inner join {grid} using (cell)")
-        return Placed(self.label, cells, models, long, timed, engine.value(f"select count(*) from {wide}"))
+        return Placed(
+            self.label, cells, models, self._points, long, timed, engine.value(f"select count(*) from {wide}")
+        )
 
 
 def cells_with_models(grid: list[Pair], models: list[str], present: set[tuple[int, str]]) -> list[Cell]:

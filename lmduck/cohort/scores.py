@@ -5,7 +5,6 @@ from typing import Any
 from lmduck import limits
 from lmduck.cohort import logs
 from lmduck.cohort.cells import define_cells, stated_grid
-from lmduck.cohort.context import Context
 from lmduck.cohort.risks import Placed, Risks, cells_with_models
 from lmduck.cohort.targets import Target
 from lmduck.findings import Finding, InputError
@@ -14,18 +13,15 @@ from lmduck.findings import Finding, InputError
 class Scores(Risks):
     label = "scores"
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self.transitions = {(None, None)}
-
     def _distinct(self, column: str, most: int) -> list[Any]:
         relation = self._context.inputs[self.label].relation
         found = self._engine.fetch(f"select distinct {column} from {relation} limit {most + 2}")
         return sorted(found.column(0).to_pylist(), key=lambda value: (value is None, value))
 
-    def check(self, target: Target, stays: str) -> None:
+    def check(self, targets: list[Target], stays: str) -> None:
         models = self._distinct("model", limits.MODELS) if "model" in self._given else ["model"]
-        points = self._point_scores([model for model in models if model is not None])
+        self._check_models([model for model in models if model is not None])
+        points = self._points
         logs.check_log(self._context, self.label, stays)
         self._context.check(
             "lm_check_scores", logs.as_log(self._context, self.label, self._context.inputs[self.label].relation), points

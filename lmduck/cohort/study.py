@@ -106,14 +106,16 @@ def _context(engine: Engine, protocol: Protocol, findings: list[Finding], all_co
 
 def _build(context: Context) -> Study:
     protocol = context.protocol
+    risks = Predictions(context) if protocol.predictions else Scores(context) if protocol.scores else None
     history = History(context)
     try:
-        risks = Predictions(context) if protocol.predictions else Scores(context) if protocol.scores else None
-        targets = resolve_targets(protocol, risks.transitions if risks else {(None, None)}, history.states)
+        targets = resolve_targets(protocol, risks.transitions() if risks else {(None, None)}, history.states)
         for target in targets:
             history.check_target(target, is_stated=bool(protocol.target.event or target.transitions[0][1]))
-            if risks:
-                risks.check(target, history.stays)
+        # Before the checks are in, since they can run meanwhile.
+        fates = [] if context.has_errors else list(map(history.fates, targets))
+        if risks:
+            risks.check(targets, history.stays)
     except InputError as error:
         # Report it together with what the history's checks found.
         context.findings += error.findings
@@ -122,6 +124,6 @@ def _build(context: Context) -> Study:
         logs.check_log(context, "measurements", history.stays)
     context.stop_on_errors()
 
-    cohorts = [Cohort(context, history, risks, target) for target in targets]
+    cohorts = [Cohort(context, own, risks, target) for own, target in zip(fates, targets, strict=True)]
     context.stop_on_errors()
     return Study(context, cohorts, history.absorbing)

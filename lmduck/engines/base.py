@@ -3,12 +3,14 @@
 import re
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Callable, Iterable
+from typing import Any, Self, TypeVar
 
 import pyarrow as pa
 
 from lmduck.engines.macros import call, values
+
+T = TypeVar("T")
 
 
 class Engine(ABC):
@@ -62,6 +64,11 @@ class Engine(ABC):
     def value(self, sql: str) -> Any:
         return next(iter(self.rows(sql)[0].values()))
 
+    def later(self, work: Callable[[], T]) -> Callable[[], T]:
+        """Start some queries that define nothing, beside the others if the engine can. Call the result to wait."""
+        result = work()
+        return lambda: result
+
     def schema(self, relation: str) -> pa.Schema:
         if relation not in self._schemas:
             self._schemas[relation] = self.fetch(f"select * from {relation} limit 0").schema
@@ -75,7 +82,7 @@ class Engine(ABC):
             for name in set(self._names.findall(pending.pop())) & self._lazy.keys() - used:
                 used.add(name)
                 pending.append(self._lazy[name])
-        clauses = [f"{name} as {body}" for name, body in self._lazy.items() if name in used]
+        clauses = [f"{name} as {body}" for name, body in self._lazy.copy().items() if name in used]
         return "with " + ",\n".join(clauses) + f"\nselect * from ({sql}) as answer" if clauses else sql
 
     def may_repeat(self, relation: str, key: str, n_rows: int | None = None, or_any: str = "false") -> bool:

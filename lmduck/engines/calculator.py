@@ -32,8 +32,7 @@ def _prepared(macro: str, arguments: tuple[Any, ...]) -> Iterator[tuple[duckdb.D
     with _loading:
         database, loaded = _database(os.getpid())
         for name in () if macro in loaded else macros.needed_by(sql, loaded):
-            # A cursor cannot see temporary macros.
-            database.execute(macros.definitions()[name].replace(" temp macro ", " macro ", 1))
+            database.execute(macros.definition(name, is_temporary=False))
             loaded.add(name)
         cursor = database.cursor()
     with cursor:

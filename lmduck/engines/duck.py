@@ -1,8 +1,9 @@
 """The local engine: a private DuckDB, or the user's own connection."""
 
 import re
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
@@ -13,11 +14,12 @@ import pyarrow as pa
 from lmduck.engines import macros
 from lmduck.engines.base import Engine
 from lmduck.engines.calculator import as_rows
-from lmduck.engines.private import private_database
+from lmduck.engines.private import is_plain, private_database
 from lmduck.findings import InputError
 from lmduck.protocol import Protocol
 
 T = TypeVar("T")
+Connection = duckdb.DuckDBPyConnection
 
 OUT_OF_MEMORY = (
     "The run ran out of memory. Raise `memory_limit`, lower `threads`, or validate fewer landmarks or models at a time."
@@ -25,6 +27,8 @@ OUT_OF_MEMORY = (
 _OUT_OF_DISK = (
     "The run ran out of disk space for spilled data. Set `temp_directory` to a larger disk, or raise `memory_limit`."
 )
+# Larger batches are built in fresh memory, which is slow.
+_ROWS_A_BATCH = 1 << 17
 _FLAGGED = 2**64 - 1
 _HASHES_AT_ONCE = 64_000_000
 
@@ -33,30 +37,54 @@ class DuckEngine(Engine):
     name = "DuckDB"
     _lazy_keyword = "not materialized "
 
-    def __init__(self, protocol: Protocol, borrowed: duckdb.DuckDBPyConnection | None = None) -> None:
+    def __init__(self, protocol: Protocol, borrowed: Connection | None = None) -> None:
         super().__init__()
         self._hashes_at_once = min(_HASHES_AT_ONCE, (protocol.memory_limit or 2**60) // 48)
         self._n_threads = protocol.workers
+        self._n_kept: dict[str, int] = {}
+        self._loading, self._thread = threading.Lock(), threading.local()
+        self._started: list[Future[Any]] = []
+        # Planning a query, or reading a file of one row group, uses one core. A second connection fills the gaps.
+        # It cannot see temporary objects, so it needs a database in which nothing else lives.
+        has_helper = not borrowed and is_plain(protocol) and protocol.workers > 1
+        self._temp = "" if has_helper else "temp "
         with ExitStack() as stack:
             self._cleanup = stack
             self._connection, self._loaded = (
                 (borrowed, set()) if borrowed else stack.enter_context(private_database(protocol))
             )
+            self._helper = stack.enter_context(self._connection.cursor()) if has_helper else None
             self._worker = stack.enter_context(ThreadPoolExecutor(1, "lmduck-sql"))
+            self._helper_worker = stack.enter_context(ThreadPoolExecutor(1, "lmduck-helper"))
             if protocol.database:
                 self.execute(f"attach {macros.literal(protocol.database)} as source (read_only); use source")
+            if self._helper:
+                self._helper.execute("set enable_progress_bar = false")
             if not borrowed and any(given.query or given.where for given in protocol.inputs.values()):
-                self.execute("set timezone = 'UTC'")
+                self.execute("set global timezone = 'UTC'")
             self._cleanup = stack.pop_all()
 
-    def execute(self, sql: str) -> None:
-        self._run(lambda: self._connection.execute(sql).fetchall())
+    def execute(self, sql: str) -> list[tuple[Any, ...]]:
+        return self._run(lambda connection: connection.execute(sql).fetchall())
+
+    def later(self, work: Callable[[], T]) -> Callable[[], T]:
+        if not self._helper:
+            return super().later(work)
+
+        def on_helper() -> T:
+            self._thread.is_helper = True
+            return work()
+
+        self._started.append(started := self._helper_worker.submit(on_helper))
+        return started.result
 
     def register(self, label: str, data: Any) -> str:
         """Name Arrow data, without copying it."""
         name = self.new_name(label)
-        self._run(lambda: self._connection.register(name, data))
+        self._run(lambda connection: connection.register(name, data))
         self._undo(self._connection.unregister, name)
+        if helper := self._helper:
+            self.later(lambda: helper.register(name, data))()
         return name
 
     def release(self, name: str) -> None:
@@ -73,48 +101,52 @@ class DuckEngine(Engine):
 
     def rows(self, sql: str) -> list[dict[str, Any]]:
         sql = self._with_macros(self.standalone(sql))
-        return self._run(lambda: as_rows(self._connection.execute(sql)))
+        return self._run(lambda connection: as_rows(connection.execute(sql)))
 
     def may_repeat(self, relation: str, key: str, n_rows: int | None = None, or_any: str = "false") -> bool:
         # Sorting hashes takes a fifth of the time of grouping by the key.
         n_parts = -(-(n_rows or self.value(f"select count(*) from {relation}")) // self._hashes_at_once)
-        for part in range(n_parts):
-            share = f"where digest % {n_parts} = {part}" if n_parts > 1 else ""
-            column = self.fetch(
-                f"select case when {or_any} then {_FLAGGED}::ubigint else hash({key}) end as digest from "
-                f"{relation} {share}"
-            ).column(0)
-            digests = np.concatenate([np.zeros(0, np.uint64), *(chunk.to_numpy() for chunk in column.chunks)])
-            del column
-            if len(digests) and (_has_repeats(digests, self._n_threads) or digests[-1] == _FLAGGED):
-                return True
-        return False
+        digest = f"case when {or_any} then {_FLAGGED}::ubigint else hash({key}) end as digest"
+        shares = [f"where digest % {n_parts} = {part}" for part in range(n_parts)] if n_parts > 1 else [""]
+        return any(
+            _has_repeat_or_flag(self.fetch(f"select {digest} from {relation} {share}")[0], self._n_threads)
+            for share in shares
+        )
+
+    def numbered(self, kept: str) -> tuple[str, int]:
+        """SQL that numbers a kept relation's rows from 0 at no cost, and how many there are."""
+        # Inside a transaction, rowid starts high.
+        n_rows = max(self._n_kept[kept], 1)
+        return f"cast(rowid % {n_rows} as integer)", n_rows
 
     def _keep(self, name: str, sql: str) -> None:
         self._undo(self._connection.execute, f"drop table if exists {name}")
-        self.execute(f"create temp table {name} as {self._with_macros(self.standalone(sql))}")
+        created = self.execute(f"create {self._temp}table {name} as {self._with_macros(self.standalone(sql))}")
+        self._n_kept[name] = created[0][0]
 
     def _fetch(self, sql: str) -> pa.Table:
         self._with_macros(sql)
-        return self._run(lambda: self._connection.sql(sql).to_arrow_table())
+        return self._run(lambda connection: connection.sql(sql).to_arrow_table(_ROWS_A_BATCH))
 
     def _with_macros(self, sql: str) -> str:
-        if names := macros.needed_by(sql, self._loaded):
-            self.execute("\n".join(macros.definitions()[name] for name in names))
-            self._loaded.update(names)
+        with self._loading:
+            if names := macros.needed_by(sql, self._loaded):
+                self.execute("\n".join(macros.definition(name, is_temporary=bool(self._temp)) for name in names))
+                self._loaded.update(names)
         return sql
 
-    def _run(self, work: Callable[[], T]) -> T:
-        # DuckDB hears Ctrl-C reliably only when the query is on another thread.
-        running = self._worker.submit(work)
+    def _run(self, work: Callable[[Connection], T]) -> T:
         try:
-            return running.result()
+            if self._helper and hasattr(self._thread, "is_helper"):
+                return work(self._helper)
+            # DuckDB hears Ctrl-C reliably only when the query is on another thread.
+            running = self._worker.submit(work, self._connection)
+            try:
+                return running.result()
+            finally:
+                _stop(running, self._connection)
         except duckdb.Error as error:
             raise self._explained(error) from None
-        finally:
-            while not running.done():
-                self._connection.interrupt()
-                wait([running], 0.05)
 
     def _explained(self, error: duckdb.Error) -> InputError:
         text = re.sub(rf"{self._prefix}_\d+_", "", re.split(r"\n+LINE \d|\n+At:|\n+Stack Trace", str(error))[0])
@@ -133,15 +165,25 @@ class DuckEngine(Engine):
         self._cleanup.callback(undo)
 
     def close(self) -> None:
-        self._cleanup.close()
+        with self._cleanup:
+            for started in reversed(self._started):
+                _stop(started, self._helper or self._connection)
 
 
-def _has_repeats(digests: np.ndarray, n_threads: int) -> bool:
-    """Sorts in place."""
-    if n_threads > 1 and len(digests) > 500_000:
+def _stop(running: Future[Any], connection: Connection) -> None:
+    running.cancel()
+    while not running.done():
+        connection.interrupt()
+        wait([running], 0.05)
+
+
+def _has_repeat_or_flag(hashes: pa.ChunkedArray, n_threads: int) -> bool:
+    digests = np.concatenate([np.zeros(0, np.uint64), *(chunk.to_numpy() for chunk in hashes.chunks)])
+    del hashes
+    if n_threads > 1 and len(digests) > 2_000_000:
         digests.partition(len(digests) // 2)
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(np.ndarray.sort, np.split(digests, [len(digests) // 2])))
     else:
         digests.sort()
-    return bool((digests[1:] == digests[:-1]).any())
+    return bool((digests[1:] == digests[:-1]).any() or (digests[-1:] == _FLAGGED).any())

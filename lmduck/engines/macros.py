@@ -25,6 +25,11 @@ def definitions() -> dict[str, str]:
     return {match[1]: match[0] for match in _DEFINITION.finditer(_COMMENT.sub("", script()))}
 
 
+def definition(name: str, *, is_temporary: bool) -> str:
+    """Other connections to a database see only macros that are not temporary."""
+    return definitions()[name] if is_temporary else definitions()[name].replace(" temp macro ", " macro ", 1)
+
+
 def needed_by(sql: str, loaded: Iterable[str] = ()) -> list[str]:
     """The macros that a query calls, directly or not, in load order."""
     found = set(loaded)

@@ -22,17 +22,21 @@ Database = tuple[duckdb.DuckDBPyConnection, set[str]]
 _idle: dict[tuple[int, int], Database] = {}
 
 
+def is_plain(protocol: Protocol) -> bool:
+    return not (protocol.database or protocol.memory_limit)
+
+
 @contextmanager
 def private_database(protocol: Protocol) -> Iterator[Database]:
-    key, is_plain = (os.getpid(), protocol.workers), not (protocol.database or protocol.memory_limit)
+    key = os.getpid(), protocol.workers
     with _private_directory(protocol.temp_directory) as spill:
-        database = _idle.pop(key, None) if is_plain else None
+        database = _idle.pop(key, None) if is_plain(protocol) else None
         if not (database and _spills_to(database[0], spill)):
             database = _connect(protocol, spill), set()
         try:
             yield database
         finally:
-            if is_plain and _spills_to(database[0], ""):
+            if is_plain(protocol) and _spills_to(database[0], ""):
                 _idle[key] = database
             else:
                 database[0].close()

@@ -1,0 +1,151 @@
+"""Codes a cohort's scored rows once and keeps them, and checks what only they can show."""
+
+from collections.abc import Callable
+from functools import partial
+
+import pyarrow as pa
+
+from lmduck.cohort import packing
+from lmduck.cohort.coding import EVALUABLE, Cohort
+from lmduck.cohort.context import SUBJECT, Context
+from lmduck.cohort.covariates import level_sql
+from lmduck.cohort.history import HISTORY_INPUTS
+from lmduck.cohort.units import number_units, unit_key
+from lmduck.engines.duck import DuckEngine
+from lmduck.findings import Finding, InputError
+from lmduck.inputs.typed import NUMBERS
+from lmduck.numeric.units import Units
+
+# Rows that take less than this are held in Python, which spares writing a table and reading it back.
+_MOST_BYTES_HELD = 400_000_000
+
+
+def _censoring_columns(context: Context) -> dict[str, str]:
+    """SQL for what the censoring model reads: numbers as they are, and anything else as text."""
+    stated, columns = context.protocol.censoring, {}
+    for i, name in enumerate([*stated.strata, *stated.covariates]):
+        covariate = context.covariate(name)
+        if stated.covariates and covariate.kind not in (*NUMBERS, "text", "boolean"):
+            raise InputError(f"The Cox covariate `{name}` is a date or time. Turn it into a number in a `query`.")
+        is_number = stated.covariates and covariate.kind in NUMBERS
+        columns[f"term_{i}"] = f"cast({covariate.column} as double)" if is_number else level_sql(covariate)
+    if stated.column:
+        if (supplied := context.covariate(stated.column)).kind not in NUMBERS:
+            raise InputError(f"censoring.column `{stated.column}` must hold numbers.")
+        columns["supplied"] = f"cast({supplied.column} as double)"
+    return columns
+
+
+class Scored:
+    def __init__(self, cohort: Cohort) -> None:
+        assert cohort.placed
+        self._cohort, self._context, self._placed = cohort, cohort.context, cohort.placed
+        self._engine, protocol = cohort.context.engine, cohort.context.protocol
+        # SQL, by name, for the columns beside `outcome` that weighing a cell takes.
+        self.weighing = {name: name for name in ("elapsed", *(f"risk_{i}" for i in range(len(cohort.models))))}
+        self.weighing |= _censoring_columns(self._context)
+        self._required = [*protocol.censoring.covariates, *filter(None, [protocol.uncertainty.cluster])]
+        self.units = self._units()
+        self._others = [*(f"level_{i}" for i in range(1, len(cohort.groupings))), *(["unit"] if self.units else [])]
+        self._held: pa.Table | None = None
+        self._is_sound: Callable[[], bool] = lambda: False
+        listed = [
+            packing.packed(len(cohort.cells)),
+            *(f"{sql} as {name}" for name, sql in self.weighing.items()),
+            *self._others,
+            *(["subject_id"] if self._required or protocol.censoring.column else []),
+            *(f"{self._context.covariate(name).column} is null as lacks_{i}" for i, name in enumerate(self._required)),
+        ]
+        room = min(_MOST_BYTES_HELD, (protocol.memory_limit or 2**60) // 16) - self._context.bytes_held
+        if isinstance(self._engine, DuckEngine) and (n_bytes := self._placed.n_rows * len(listed) * 8) <= room:
+            self._context.bytes_held += n_bytes
+            self._kept = self._hold(self._engine, ", ".join(listed), room)
+        else:
+            self._context.run_postponed()
+            scored = self._coded(cohort.fates.relation)
+            self._kept = self._engine.define("scored", f"select {', '.join(listed)} from {scored}", keep=True)
+
+    def _hold(self, engine: DuckEngine, listed: str, room: int) -> str:
+        stays, n_stays = self._cohort.fates.with_numbers()
+        may_vouch = self._context.postponed and n_stays * len(self._cohort.cells) <= room
+        self._held = engine.fetch(f"select {listed}{', serial' if may_vouch else ''} from {self._coded(stays)}")
+        name = engine.register("scored", self._held)
+        if may_vouch:
+            self._is_sound = engine.later(partial(self._vouch, self._held, n_stays))
+        return name
+
+    def _vouch(self, rows: pa.Table, n_stays: int) -> bool:
+        """If every prediction met a subject of its own in its cell, and lies in [0, 1], no check can fault it."""
+        risks = (chunk.to_numpy(zero_copy_only=False) for chunk in rows["risk_0"].drop_null().chunks if len(chunk))
+        return (
+            len(rows) == self._placed.n_rows
+            and all(risk.min() >= 0 and risk.max() <= 1 for risk in risks)
+            and not packing.has_repeat(rows, len(self._cohort.cells), n_stays)
+        )
+
+    def _units(self) -> Units | None:
+        context, stated = self._context, self._context.protocol.uncertainty
+        if not (stated.cluster or stated.strata or stated.across_landmarks or stated.method == "bootstrap"):
+            return None
+        read = [context.covariate(name) for name in [stated.cluster, *stated.strata] if name]
+        is_fixed = all(covariate.input in HISTORY_INPUTS for covariate in read)
+        self._numbered, units = number_units(
+            context, self._cohort.fates.relation if is_fixed else self._cohort.census()
+        )
+        return units
+
+    def _coded(self, stays: str) -> str:
+        scored = self._cohort.scored(stays)
+        return f"{scored} left join {self._numbered} on unit_key = {unit_key(self._context)}" if self.units else scored
+
+    def query(self, first_cell: int, last_cell: int) -> str:
+        listed = ", ".join(["packed", *self.weighing, *self._others])
+        return f"select {listed} from {self._kept} where {packing.is_evaluable(first_cell, last_cell)}"
+
+    @property
+    def is_held(self) -> bool:
+        return self._held is not None
+
+    def fetch(self, first_cell: int, last_cell: int) -> pa.Table:
+        """At least the evaluable rows of these cells, for packing.split."""
+        if self._held is None:
+            return self._engine.fetch(self.query(first_cell, last_cell))
+        return self._held.select(["packed", *self.weighing, *self._others])
+
+    def alike(self, position: int) -> str:
+        """Rows for lm_tally, by one of the cohort's groupings."""
+        level, key = (f"level_{position}", f", level_{position}") if position else ("'all'", "")
+        listed = f"{packing.UNPACKED}, {level} as level, count(*) as n_alike"
+        return self._engine.define("alike", f"select {listed} from {self._kept} group by packed{key}")
+
+    def check(self, n_rows: int, n_eligible: int) -> None:
+        """Takes the numbers of rows kept."""
+        context, label, stays = self._context, self._placed.label, self._cohort.fates.relation
+        if not self._is_sound():
+            context.run_postponed()
+        context.postponed.clear()
+
+        self._check_weighing()
+        if "predictions" in context.inputs and "sojourn" in context.inputs["predictions"].kinds:
+            listed = "subject_id, landmark, horizon, stated_sojourn"
+            stated = self._engine.define("stated", f"select {listed} from {self._placed.long}")
+            context.check("lm_check_sojourn", self._cohort.standing(self._cohort.with_stays(stated, stays)))
+        if not n_rows:
+            context.check("lm_check_match", self._placed.long, stays, label)
+        elif label == "predictions" and n_rows < self._placed.n_rows:
+            context.check("lm_check_known", self._placed.long, stays, label)
+        if n_unused := n_rows - n_eligible:
+            problem, target = "has risks for subjects who are not eligible at that landmark", self._cohort.target.label
+            context.findings.append(
+                Finding("note", "ineligible", problem, "They are not used.", label, None, n_unused, target=target)
+            )
+
+    def _check_weighing(self) -> None:
+        context, rows = self._context, self._engine.define("scored", f"select *, {packing.UNPACKED} from {self._kept}")
+        problem = "is missing for evaluable subjects"
+        remedy = "Fill it in, code missing as a level of its own, or leave those subjects out with `eligible`."
+        for i, name in enumerate(self._required):
+            finding = Finding("error", "missing_covariate", problem, remedy, context.covariate(name).input, name)
+            context.refuse_rows(f"{rows} where status = {EVALUABLE} and lacks_{i}", SUBJECT, finding)
+        if column := context.protocol.censoring.column:
+            context.check("lm_check_supplied", rows, column)
