@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from lmduck.analysis import tables
+from lmduck.analysis.flow import flow_table
 from lmduck.analysis.opening import open_study, tally
 from lmduck.analysis.rows import landmark_rows, subject_rows
 from lmduck.analysis.run import run
@@ -65,11 +65,11 @@ class Audit:
 
 def check(protocol: ProtocolLike = None, **keys: Any) -> Audit:
     """Audit the inputs without computing any performance figure. Data faults are returned, not raised."""
-    loaded, flow = load(protocol, keys), tables.joined("flow", [])
+    loaded, flow = load(protocol, keys), flow_table([])
     findings: list[Finding] = []
     try:
         with open_study(loaded, findings) as study:
-            _, flow = tally(study)
+            flow = flow_table(tally(study))
     except InputError as error:
         findings += [finding for finding in error.findings if finding not in findings]
     return Audit(checks_table(findings), flow)
@@ -78,7 +78,7 @@ def check(protocol: ProtocolLike = None, **keys: Any) -> Audit:
 def explain(protocol: ProtocolLike = None, *, subject: str | int, **keys: Any) -> pa.Table:
     """One subject's rows of `Result.rows()`: why in or out, which score, which outcome, which weight."""
     with open_study(load(protocol, keys), [], for_rows=True) as study:
-        rows = pa.concat_tables(part for each in tally(study)[0] for part in subject_rows(each, str(subject).strip()))
+        rows = pa.concat_tables(part for each in tally(study) for part in subject_rows(each, str(subject).strip()))
     if not len(rows):
         raise InputError(f"The history has no subject `{subject}`.")
     return rows

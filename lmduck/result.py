@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from lmduck.analysis import tables
+from lmduck.analysis.flow import flow_table
 from lmduck.analysis.opening import open_study, tally
 from lmduck.analysis.rows import subject_rows
 from lmduck.analysis.run import Run, details_of
@@ -101,8 +102,10 @@ class Result:
     def rows(self) -> pa.Table:
         """Each subject's status, risk, score age, outcome and weight. Patient-level data; reads the inputs again."""
         with open_study(self.protocol, [], for_rows=True) as study:
-            tallies, flow = tally(study)
-            self._run.require_same_inputs(Fingerprints(study.context.inputs, self.protocol.database), flow)
+            tallies = tally(study)
+            self._run.require_same_inputs(
+                Fingerprints(study.context.inputs, self.protocol.database), flow_table(tallies)
+            )
             return pa.concat_tables(part for each in tallies for part in subject_rows(each))
 
     def write(self, folder: str | os.PathLike[str], *, rows: bool = False, replicates: bool = False) -> None:

@@ -8,7 +8,7 @@ from lmduck.analysis.cell import finish_cells
 from lmduck.analysis.feed import Feed
 from lmduck.analysis.plan import Plan
 from lmduck.analysis.schedule import in_order
-from lmduck.analysis.series import Output, summarise_series
+from lmduck.analysis.series import Counts, Output, summarise_series
 from lmduck.cohort import packing
 from lmduck.engines.warehouse import SparkEngine
 from lmduck.findings import InputError
@@ -20,8 +20,8 @@ def _packed(horizon: float, value: object) -> pa.Table:
     return pa.table({"horizon": [horizon], "packed": [pickle.dumps(value)]})
 
 
-def finish_on_spark(plan: Plan, feed: Feed) -> Output:
-    engine, counts = feed.engine, feed.counts
+def finish_on_spark(plan: Plan, feed: Feed, counts: Counts) -> Output:
+    engine = feed.engine
     assert isinstance(engine, SparkEngine)
 
     def one_cell(rows: pa.Table) -> pa.Table:

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 from lmduck.analysis.cell import CellRows
-from lmduck.analysis.flow import cell_counts
 from lmduck.analysis.plan import Plan
 from lmduck.cohort import packing
 from lmduck.cohort.cells import Cell
@@ -39,8 +38,7 @@ def fetched(cells: list[CellRows]) -> Batch:
 class Feed:
     def __init__(self, tally: Tally, plan: Plan) -> None:
         self.engine, self._findings = tally.context.engine, tally.context.findings
-        self.counts = cell_counts(tally)
-        self._sizes = {cell: self.counts.get((cell.number, plan.subgroups[0]), (0, 0))[1] for cell in plan.cells}
+        self._sizes = {cell: tally.sizes[cell.number] for cell in plan.cells}
         self.n_rows = sum(self._sizes.values())
         self.scored = tally.scored
         self.retained: list[CellRows] | None = None  # Set to a list to keep what is fetched.

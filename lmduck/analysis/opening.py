@@ -3,9 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import pyarrow as pa
-
-from lmduck.analysis.flow import flow_table
 from lmduck.cohort.study import Study, prepare
 from lmduck.cohort.tally import Tally
 from lmduck.engines.choose import open_engine
@@ -23,11 +20,11 @@ def open_study(protocol: Protocol, findings: list[Finding], **options: bool) -> 
         raise InputError(OUT_OF_MEMORY) from None
 
 
-def tally(study: Study) -> tuple[list[Tally], pa.Table]:
-    """Finish the checks. Also returns the flow."""
+def tally(study: Study) -> list[Tally]:
+    """Also finishes the checks."""
     context, tallies = study.context, list(map(Tally, study.cohorts))
     context.stop_on_errors()
     if not context.protocol.followup:
         problem = f"The states taken as absorbing are: {', '.join(study.absorbing) or 'none'}"
         context.findings.append(Finding("note", "absorbing", problem))
-    return tallies, pa.concat_tables(map(flow_table, tallies))
+    return tallies

@@ -40,7 +40,7 @@ class Refitted:
 
     def _add(self, protocol: Protocol, replicate: int) -> None:
         with open_study(protocol, []) as study:
-            for each in tally(study)[0]:
+            for each in tally(study):
                 plan = replace(make_plan(each), replicates=range(replicate, replicate + 1))
                 feed = Feed(each, plan)
                 for finished in finish_locally(plan, feed.batches(), protocol.workers, feed.budget, Progress()):

@@ -1,12 +1,13 @@
 """A whole run: prepare the cohorts, finish their cells, and gather the tables."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 
 import pyarrow as pa
 
 from lmduck.analysis.cell import CellRows
 from lmduck.analysis.feed import Feed, fetched
+from lmduck.analysis.flow import cell_counts, flow_table
 from lmduck.analysis.opening import open_study, tally
 from lmduck.analysis.plan import Plan, make_plan
 from lmduck.analysis.refit import Refitted
@@ -29,7 +30,7 @@ class Run:
     flow: pa.Table
     output: Output
     # The fetched cells of a small run, from which curves can be drawn later without reading the inputs again.
-    retained: list[tuple[Plan, list[CellRows]]] = field(default_factory=list, repr=False)
+    retained: list[tuple[Plan, list[CellRows]]] = field(repr=False)
 
     def require_same_inputs(self, fingerprints: Fingerprints, flow: pa.Table) -> None:
         if flow != self.flow or not fingerprints.matches(self.fingerprints):
@@ -41,8 +42,7 @@ def run(protocol: Protocol, *, wants_estimates: bool = True, wants_details: bool
     with progress_on_terminal() as progress, open_study(protocol, output.findings) as study:
         progress.stage("Coding outcomes")
         fingerprints, engine = Fingerprints(study.context.inputs, protocol.database), study.context.engine.name
-        tallies, flow = tally(study)
-        done = Run(protocol, engine, study.absorbing, fingerprints, flow, output)
+        tallies, retained = tally(study), []
         plans = [make_plan(each).wanting(wants_estimates, wants_details) for each in tallies]
         feeds = list(map(Feed, tallies, plans))
         n_rows = sum(feed.n_rows for feed in feeds)
@@ -51,21 +51,22 @@ def run(protocol: Protocol, *, wants_estimates: bool = True, wants_details: bool
         refitted = Refitted(protocol, progress) if protocol.uncertainty.refit and wants_estimates else None
 
         progress.stage("Estimating", n_rows)
-        for plan, feed in zip(plans, feeds, strict=True):
+        for plan, feed, each in zip(plans, feeds, tallies, strict=True):
+            counts = cache(partial(cell_counts, each))
             if engine == "Spark":
                 from lmduck.analysis.executors import finish_on_spark
 
-                output.absorb(finish_on_spark(plan, feed))
+                output.absorb(finish_on_spark(plan, feed, counts()))
                 continue
-            if n_rows <= min(_MOST_ROWS_RETAINED, *(2 * each.budget for each in feeds)):
+            if n_rows <= min(_MOST_ROWS_RETAINED, *(2 * other.budget for other in feeds)):
                 feed.retained = []
-                done.retained.append((plan, feed.retained))
+                retained.append((plan, feed.retained))
             own_plan = replace(plan, replicates=range(0)) if refitted else plan
             finished = finish_locally(own_plan, feed.batches(), protocol.workers, feed.budget, progress)
             output.absorb(
-                summarise(plan, feed.counts, map(partial(refitted.fill, plan), finished) if refitted else finished)
+                summarise(plan, counts, map(partial(refitted.fill, plan), finished) if refitted else finished)
             )
-    return done
+        return Run(protocol, engine, study.absorbing, fingerprints, flow_table(tallies), output, retained)
 
 
 def details_of(done: Run) -> Output:
@@ -79,6 +80,6 @@ def details_of(done: Run) -> Output:
         plan = plan.wanting(estimates=False, details=True)
         batches = [fetched(cells)] if cells else []
         output.absorb(
-            summarise(plan, {}, finish_locally(plan, batches, done.protocol.workers, _MOST_ROWS_RETAINED, Progress()))
+            summarise(plan, dict, finish_locally(plan, batches, done.protocol.workers, _MOST_ROWS_RETAINED, Progress()))
         )
     return output

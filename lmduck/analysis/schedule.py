@@ -1,7 +1,7 @@
 """Finishes cells on local threads, and gathers them into tables."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import groupby
@@ -70,12 +70,11 @@ def finish_locally(
         yield from drain(0)
 
 
-def summarise(plan: Plan, counts: Counts, finished: Iterable[FinishedCell]) -> Output:
+def summarise(plan: Plan, counts: Callable[[], Counts], finished: Iterable[FinishedCell]) -> Output:
     """One horizon at a time, so that what cells share with each other is let go early."""
     by_horizon = groupby(finished, lambda each: each.cell.horizon)
-    return in_order(
-        plan, counts, {horizon: summarise_series(plan, counts, horizon, own) for horizon, own in by_horizon}
-    )
+    outputs = {horizon: summarise_series(plan, counts(), horizon, own) for horizon, own in by_horizon}
+    return in_order(plan, counts(), outputs)
 
 
 def in_order(plan: Plan, counts: Counts, outputs: dict[float, Output]) -> Output:

@@ -147,16 +147,16 @@ class History:
 
     def check_target(self, target: Target, is_stated: bool) -> None:
         stated, ends = self._stated, list(target.to_states)
+        arguments: tuple[object, ...]
         if self.one_stay:
-            faults = calculate_rows(
-                "lm_check_codes", self._states, ends, is_stated, self._censored, stated.censored is not None
-            )
+            macro, arguments = "lm_check_codes", (ends, is_stated, self._censored, stated.censored is not None)
         else:
             listed = stated.absorbing
-            faults = calculate_rows(
-                "lm_check_states", self._states, target.from_state, ends, target.kind, listed or [], listed is not None
+            macro, arguments = (
+                "lm_check_states",
+                (target.from_state, ends, target.kind, listed or [], listed is not None),
             )
-        self._context.record(faults)
+        self._context.start(partial(calculate_rows, macro, self._states, *arguments))
 
     def fates(self, target: Target) -> Fates:
         engine, stays, clocks = self._engine, self.stays, None
