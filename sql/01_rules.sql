@@ -28,6 +28,8 @@ select * from (values
         'Keep one row per subject, give each encounter its own id, or use `stays`.'),
     ('duplicate_prediction', 'error', 'has duplicate predictions for one subject, model, landmark and horizon',
         'Keep one, or tell them apart with a `model` column.'),
+    ('too_many', 'error', 'has over 5,000 pairs of landmark and horizon, or over 100 models',
+        'List a few `landmarks`. Predictions made at any time are `scores`.'),
     ('conflict', 'error', 'has conflicting values at one instant',
         'Keep one value for each subject and time, with `where` or `query`.'),
     ('repeat', 'note', 'repeats an identical row',

@@ -44,11 +44,15 @@ lm_inverse_survival as (
             partition by hazards.sample order by hazards.instant rows between unbounded preceding and 1 preceding
         ), 0)) as weight
     from lm_hazards as hazards
+),
+
+-- Materialized, or a planner may pair every subject with every instant first.
+lm_time_weights as materialized (
+    select instants.sample, instants.elapsed, case when inverse.runs_out then null else inverse.weight end as weight
+    from lm_instants as instants
+    inner join lm_inverse_survival as inverse on inverse.sample = instants.sample and inverse.instant = instants.instant
 )
 
-select
-    subjects.*,
-    case when inverse.runs_out then null when subjects.outcome = 0 then 0 else inverse.weight end as weight
+select subjects.*, weights.weight * cast(subjects.outcome <> 0 as integer) as weight
 from query_table(evaluable_table) as subjects
-inner join lm_instants as instants on instants.sample = subjects.sample and instants.elapsed = subjects.elapsed
-inner join lm_inverse_survival as inverse on inverse.sample = instants.sample and inverse.instant = instants.instant;
+inner join lm_time_weights as weights on weights.sample = subjects.sample and weights.elapsed = subjects.elapsed;

@@ -78,35 +78,72 @@ inner join lm_rules() as rules on rules.rule = findings.rule and rules.severity 
 create or replace temp macro lm_evaluate(
     fates_table, findings_table, predictions_table, kind, one_stay, shortest, longest
 ) as table
-with lm_own_cells as (select * from lm_cells(predictions_table)),
-
-lm_grid as (select distinct cells.cell, cells.landmark, cells.horizon from lm_own_cells as cells),
-
-lm_placed as (
-    select cells.cell, cells.landmark, cells.horizon, given.subject_id, given.model, given.risk, given.stated_sojourn
+with lm_combinations as (
+    select given.landmark, given.horizon, given.model, count(given.risk) > 0 as has_risks
     from query_table(predictions_table) as given
-    inner join lm_own_cells as cells on cells.given_landmark = given.landmark and cells.given_horizon = given.horizon
+    group by given.landmark, given.horizon, given.model
+),
+
+lm_excess as (
+    select 'predictions' as input, 'landmark' as column_name, 'too_many' as rule, count(*) as n, lm_show(min(pairs.landmark)) as example
+    from (
+        select found.landmark, count(*) as n_models from lm_combinations as found group by found.landmark, found.horizon
+    ) as pairs
+    having count(*) > 5000 or max(pairs.n_models) > 100
+),
+
+-- No `limit` here ever binds. They tell the planner that these tables are the small side of a join.
+lm_survey as (select * from lm_combinations where not exists (select 1 from lm_excess) limit 500000),
+
+lm_own_cells as (select * from lm_cells('lm_survey')),
+
+lm_grid as (select distinct cells.cell, cells.landmark, cells.horizon from lm_own_cells as cells limit 5000),
+
+lm_surveyed as (
+    select cells.*, survey.model, bool_or(survey.has_risks) over (partition by cells.cell, survey.model) as has_risks
+    from lm_survey as survey
+    inner join lm_own_cells as cells on cells.given_landmark = survey.landmark and cells.given_horizon = survey.horizon
 ),
 
 -- A sample is one model in one cell.
 lm_samples as (
     select
-        placed.cell,
-        placed.model,
-        cast(row_number() over (order by placed.cell, placed.model) as integer) as sample,
-        row_number() over (partition by placed.cell order by placed.model) = 1 as is_first,
-        count(*) over (partition by placed.cell) as n_models
-    from lm_placed as placed
-    where placed.risk is not null
-    group by placed.cell, placed.model
+        surveyed.cell,
+        surveyed.landmark,
+        surveyed.horizon,
+        lm_tolerance(surveyed.landmark, surveyed.horizon) as tolerance,
+        surveyed.model,
+        surveyed.has_risks,
+        cast(row_number() over (order by surveyed.cell, surveyed.model) as integer) as sample,
+        row_number() over (partition by surveyed.cell, surveyed.has_risks order by surveyed.model) = 1 as is_first,
+        count(*) over (partition by surveyed.cell, surveyed.has_risks) as n_models
+    from lm_surveyed as surveyed
+    group by surveyed.cell, surveyed.landmark, surveyed.horizon, surveyed.model, surveyed.has_risks
+    limit 500000
 ),
 
-lm_sampled as not materialized (
-    select placed.*, samples.sample, samples.is_first, samples.n_models
-    from lm_placed as placed
-    inner join lm_samples as samples on samples.cell = placed.cell and samples.model = placed.model
-    where placed.risk is not null
+lm_places as materialized (
+    select surveyed.given_landmark, surveyed.given_horizon, samples.*
+    from lm_surveyed as surveyed
+    inner join lm_samples as samples on samples.cell = surveyed.cell and samples.model = surveyed.model
+    limit 500000
 ),
+
+-- Stored for its several readers, so it is kept narrow.
+lm_numbered as materialized (
+    select places.sample, given.subject_id, given.risk, given.stated_sojourn
+    from query_table(predictions_table) as given
+    inner join lm_places as places
+        on places.given_landmark = given.landmark and places.given_horizon = given.horizon and places.model = given.model
+),
+
+lm_placed as not materialized (
+    select numbered.*, samples.cell, samples.landmark, samples.horizon, samples.n_models
+    from lm_numbered as numbered
+    inner join lm_samples as samples on samples.sample = numbered.sample
+),
+
+lm_sampled as not materialized (select * from lm_placed as placed where placed.risk is not null),
 
 -- Only subjects with a prediction from every model are evaluable, so comparisons are paired.
 lm_paired as not materialized (
@@ -128,13 +165,19 @@ lm_scored_pairs as not materialized (select * from lm_paired inner join query_ta
 lm_census as not materialized (select * from lm_code('lm_census_pairs', fates_table, kind, one_stay, false, shortest, longest)),
 
 lm_scored as (
-    select
-        scored.cell, scored.level, scored.n_alike, scored.sample, scored.is_first, scored.status, scored.outcome, scored.elapsed,
-        scored.horizon, scored.tolerance, scored.risk
+    select scored.sample, scored.status, scored.outcome, scored.elapsed, scored.horizon, scored.tolerance, scored.risk
     from lm_code('lm_scored_pairs', fates_table, kind, one_stay, true, shortest, longest) as scored
 ),
 
-lm_scored_once as not materialized (select * from lm_scored as scored where scored.is_first),
+lm_scored_once as (
+    select samples.cell, 'all' as level, alike.status, alike.outcome, alike.n_alike
+    from (
+        select scored.sample, scored.status, scored.outcome, count(*) as n_alike
+        from lm_scored as scored
+        group by scored.sample, scored.status, scored.outcome
+    ) as alike
+    inner join lm_samples as samples on samples.sample = alike.sample and samples.is_first
+),
 
 lm_census_tally as (select * from lm_tally('lm_census')),
 
@@ -148,7 +191,7 @@ lm_weighted as (select subjects.sample, subjects.outcome, subjects.risk, subject
 
 lm_own_sums as (select * from lm_sums('lm_weighted')),
 
-lm_model_names as (select distinct samples.model as name from lm_samples as samples),
+lm_model_names as (select distinct samples.model as name from lm_samples as samples where samples.has_risks),
 
 lm_stated_pairs as not materialized (
     select * from lm_placed inner join query_table(fates_table) as fates using (subject_id)
@@ -157,18 +200,39 @@ lm_stated_pairs as not materialized (
 
 lm_stated_cohort as not materialized (select * from lm_cohort('lm_stated_pairs', one_stay)),
 
+-- Each sample is a bit of a subject's mask, so a repeat makes the sum differ from the union.
+lm_any_repeat as (
+    select 1 as found
+    from lm_numbered as numbered
+    group by numbered.subject_id, numbered.sample >> 5
+    having sum(cast(1 as bigint) << (numbered.sample & 31)) <> bit_or(cast(1 as bigint) << (numbered.sample & 31))
+    limit 1
+),
+
+lm_no_match as (select 1 as found where not exists (select 1 from lm_scored_once)),
+
+-- The two slow checks get rows only if they may find something.
+lm_maybe_repeated as (
+    select placed.subject_id, placed.sample as model, placed.landmark, placed.horizon
+    from lm_placed as placed cross join lm_any_repeat
+),
+
+lm_maybe_unmatched as (select sampled.subject_id from lm_sampled as sampled cross join lm_no_match),
+
 lm_all_findings as (
     select * from query_table(findings_table) as findings
-    union all select * from lm_check_unique_predictions('lm_placed')
+    union all select * from lm_excess
+    union all select * from lm_check_unique_predictions('lm_maybe_repeated')
     union all select * from lm_check_spelling('lm_model_names', 'predictions', 'model')
-    union all select * from lm_check_match('lm_sampled', fates_table, 'predictions')
+    union all select * from lm_check_match('lm_maybe_unmatched', fates_table, 'predictions')
+        where exists (select 1 from lm_no_match) and not exists (select 1 from lm_excess)
     union all select * from lm_check_sojourn('lm_stated_cohort')
 ),
 
 lm_estimates as (
     select
-        grid.landmark,
-        grid.horizon,
+        samples.landmark,
+        samples.horizon,
         samples.model,
         names.metric,
         cast(case names.metric
@@ -191,7 +255,6 @@ lm_estimates as (
             when 'ipa' then metrics.ipa
         end as double) as estimate
     from lm_samples as samples
-    inner join lm_grid as grid on grid.cell = samples.cell
     inner join lm_counts('lm_own_flow') as counts on counts.cell = samples.cell
     left join lm_metrics('lm_own_sums') as metrics on metrics.sample = samples.sample
     left join lm_auc('lm_weighted') as ranks on ranks.sample = samples.sample
@@ -200,6 +263,7 @@ lm_estimates as (
         ('observed'), ('predicted'), ('predicted_all'), ('observed_minus_predicted'), ('oe_ratio'), ('oe_ratio_all'),
         ('auc'), ('auc_event_free'), ('brier'), ('brier_null'), ('ipa')
     ) as names (metric)
+    where samples.has_risks
 )
 
 select estimates.*, problems.problem

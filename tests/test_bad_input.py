@@ -86,6 +86,18 @@ def test_bad_predictions_are_refused_even_where_unused(changes, message, keys):
         lmduck.validate(**inputs(predictions=[changes.get(i, row) for i, row in enumerate(TWO_LANDMARKS)]), **keys)
 
 
+def test_predictions_at_any_time_are_refused(tmp_path):
+    predictions = [(1 + i % 5, i / 7, 10.0, 0.5) for i in range(5001)]
+    assert_refused(inputs(predictions=predictions), {}, "pairs of landmark and horizon.*`scores`", tmp_path)
+
+
+def test_a_duplicate_is_found_among_many_cells(tmp_path):
+    predictions = [(i, s / 50, 10.0, 0.5) for i in range(1, 6) for s in range(70)]
+    for repeated in (0, 31, 32, 69):
+        data = inputs(predictions=[*predictions, predictions[repeated]])
+        assert_refused(data, {}, r"duplicate predictions.*1 (row|found).*subject 1", tmp_path)
+
+
 def test_faults_of_both_inputs_are_listed_together():
     audit = lmduck.check(**inputs([*FOLLOWUP, (6, -1.0, 1)], [*PREDICTIONS, (5, 0.0, 10.0, 2.0)]))
     assert set(audit.checks["rule"].to_pylist()) == {"backwards", "risk_range", "duplicate_prediction"}
