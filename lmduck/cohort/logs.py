@@ -15,18 +15,14 @@ from lmduck.inputs.typed import NUMBERS, Covariate, kind_of
 def as_log(context: Context, label: str, relation: str) -> str:
     """An input in the shape of sql/30_logs.sql."""
     given = context.inputs[label].kinds
-    if label == "scores":
-        name, value, chosen = "model" if "model" in given else "'model'", "risk", ""
-    else:
-        spellings = [spelling for names in context.measured.values() for spelling in names]
-        name, value, chosen = "name", "value", f"where name is null or list_contains({literal(spellings)}, name)"
+    name, value = ("model" if "model" in given else "'model'", "risk") if label == "scores" else ("name", "value")
     listed = [
         f"subject_id, {name} as name, time, {value} as value",
         "horizon" if "horizon" in given else f"{NO_TIME} as horizon",
         "available" if "available" in given else "time as available",
         *(covariate.column for covariate in context.inputs[label].covariates),
     ]
-    return context.engine.define("log", f"select {', '.join(listed)} from {relation} {chosen}")
+    return context.engine.define("log", f"select {', '.join(listed)} from {relation}")
 
 
 def check_log(context: Context, label: str, stays: str) -> None:
@@ -62,12 +58,9 @@ def check_conflicts(context: Context, label: str, log: str, last_landmark: float
 
 
 def find_measurements(context: Context, wanted: list[str] | None) -> None:
-    """Register each measurement in use as a covariate."""
+    """Register each measurement in use as a covariate, and narrow the input to those."""
     relation = context.inputs["measurements"].relation
-    chosen = "name is not null" if wanted is None else "true"
-    names = (
-        context.engine.fetch(f"select distinct name from {relation} where {chosen}").column(0).drop_null().to_pylist()
-    )
+    names = context.engine.fetch(f"select distinct name from {relation}").column(0).drop_null().to_pylist()
     for name in sorted(names):
         if wanted is None or normalised(name) in map(normalised, wanted):
             context.measured.setdefault(normalised(name), []).append(name)
@@ -79,6 +72,12 @@ def find_measurements(context: Context, wanted: list[str] | None) -> None:
             context.findings.append(Finding("error", "two_sources", problem, remedy, "covariate", spellings[0]))
         kind = context.inputs["measurements"].kinds["value"]
         context.covariates[key] = Covariate(spellings[0], "measurements", f"measurement_{number}", kind)
+    spellings = [spelling for own in context.measured.values() for spelling in own]
+    if len(spellings) < len(names):
+        # Several steps read it, and most of a warehouse's measurements are not in use.
+        used = f"select * from {relation} where name is null or list_contains({literal(spellings)}, name)"
+        narrowed = context.engine.define("measurements", used, keep=True)
+        context.inputs["measurements"] = replace(context.inputs["measurements"], relation=narrowed)
 
 
 def measurements_at_landmarks(context: Context, cells: str, last_landmark: float, clocks: str | None) -> str:
@@ -87,7 +86,8 @@ def measurements_at_landmarks(context: Context, cells: str, last_landmark: float
     assert given
     log = on_clock(context, "measurements", clocks)
     check_conflicts(context, "measurements", log, last_landmark)
-    latest = engine.step("lm_latest", log, cells, float("inf") if given.max_age is None else given.max_age)
+    valued = engine.define("valued", f"select * from {log} where value is not null")
+    latest = engine.step("lm_newest", valued, cells, float("inf") if given.max_age is None else given.max_age)
     covariates = {key: context.covariates[key] for key in context.measured}
     times = {
         key: f"case when list_contains({literal(names)}, name) then time end" for key, names in context.measured.items()
@@ -96,9 +96,10 @@ def measurements_at_landmarks(context: Context, cells: str, last_landmark: float
         f"arg_max(case when {times[key]} is not null then value end, {times[key]}) as {covariate.column}"
         for key, covariate in covariates.items()
     )
-    wide = engine.define(
-        "measured", f"select subject_id, cell, {listed} from {latest} group by subject_id, cell", keep=True
-    )
+    query = f"select subject_id, cell, {listed} from {latest} group by subject_id, cell"
+    if sum(map(len, context.measured.values())) == 1:
+        query = f"select subject_id, cell, value as {next(iter(covariates.values())).column} from {latest}"
+    wide = engine.define("measured", query, keep=True)
     if context.inputs["measurements"].kinds["value"] in NUMBERS or not isinstance(engine, DuckEngine):
         return wide
 

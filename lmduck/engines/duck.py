@@ -58,11 +58,19 @@ class DuckEngine(Engine):
             self._helper_worker = stack.enter_context(ThreadPoolExecutor(1, "lmduck-helper"))
             if protocol.database:
                 self.execute(f"attach {macros.literal(protocol.database)} as source (read_only); use source")
-            if self._helper:
-                self._helper.execute("set enable_progress_bar = false")
-            if not borrowed and any(given.query or given.where for given in protocol.inputs.values()):
-                self.execute("set global timezone = 'UTC'")
+            if not borrowed:
+                self._configure(protocol)
             self._cleanup = stack.pop_all()
+
+    def _configure(self, protocol: Protocol) -> None:
+        has_own_sql = any(given.query or given.where for given in protocol.inputs.values())
+        # Filtering a scan by the other side of its join pays only if some rows have no partner.
+        is_selective = has_own_sql or protocol.database or (protocol.predictions and protocol.landmarks)
+        settings = [f"disabled_optimizers = '{'' if is_selective else 'join_filter_pushdown'}'"]
+        settings += ["timezone = 'UTC'"] if has_own_sql else []
+        self.execute("; ".join(f"set global {setting}" for setting in settings))
+        if self._helper:
+            self._helper.execute("set enable_progress_bar = false")
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
         return self._run(lambda connection: connection.execute(sql).fetchall())
