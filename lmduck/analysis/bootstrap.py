@@ -128,6 +128,8 @@ def add_replicates(sample: Sample, into: Estimates, formulas: list[Formula], thr
     assert into.replicates is not None
     bytes_each = sample.n + 24 * sample.censoring.table_rows()
     width = int(np.clip(_BLOCK_BYTES // bytes_each // 16 * 16, 4, 128))
+    # At least four blocks, so that few replicates are still shared between threads.
+    width = min(width, -(-len(wanted) // 16) * 4)
     resampler = _Resampler(sample, formulas)
     blocks = [wanted[first : first + width] for first in range(0, len(wanted), width)]
     parts = []

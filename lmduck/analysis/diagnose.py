@@ -7,7 +7,7 @@ import numpy as np
 from lmduck.analysis.estimates import Estimates
 from lmduck.analysis.sample import Sample
 from lmduck.numeric import diagnostics
-from lmduck.numeric.arrays import Floats, dot
+from lmduck.numeric.arrays import Floats
 from lmduck.numeric.censoring import Truncated
 from lmduck.numeric.kaplan_meier import KaplanMeier
 from lmduck.numeric.steps import find_steps
@@ -107,7 +107,7 @@ def _balance(sample: Sample) -> Iterator[Row]:
     plan, columns, blocks = sample.plan, sample.columns, sample.blocks
     for model, risk in sample.risks.items():
         centred = _centred(risk)
-        spread, mean = np.sqrt(dot(centred, centred) / sample.n), risk[0] - centred[0]
+        spread, mean = np.sqrt(np.dot(centred, centred) / sample.n), risk[0] - centred[0]
         if not plan.is_points[model] and spread <= 0.1 * min(mean, 1 - mean):
             remedy = "The model hardly tells subjects apart, so its slope and curve say little."
             example = f"mean {mean:.3g}, standard deviation {spread:.2g}"

@@ -10,7 +10,7 @@ from lmduck.analysis.formulas import Formula
 from lmduck.analysis.plan import Plan
 from lmduck.analysis.sample import Sample
 from lmduck.findings import Finding
-from lmduck.numeric.arrays import COMPETING, Floats, Ints, dot, pieces
+from lmduck.numeric.arrays import COMPETING, Floats, Ints, pieces
 from lmduck.numeric.logistic import Recalibration
 from lmduck.numeric.smooth import fit_curve
 from lmduck.numeric.units import sum_within
@@ -54,10 +54,12 @@ def by_unit(sample: Sample, influence: Floats) -> tuple[Ints | None, Floats]:
 
 
 def products(rows: Floats) -> Floats:
-    """rows @ rows.T. For a few rows, BLAS is slower than their dot products, and starts threads."""
+    """rows @ rows.T. For a few rows, BLAS is slower than their dot products."""
     if len(rows) > _FEW_ROWS:
-        return rows @ rows.T
-    upper = np.array([[dot(one, other) if i <= j else 0 for j, other in enumerate(rows)] for i, one in enumerate(rows)])
+        return np.dot(rows, rows.T)
+    upper = np.array(
+        [[np.dot(one, other) if i <= j else 0 for j, other in enumerate(rows)] for i, one in enumerate(rows)]
+    )
     return upper + np.triu(upper, 1).T
 
 
@@ -116,9 +118,11 @@ def _fitted(sample: Sample, into: Estimates, model: int) -> Iterator[tuple[int, 
         return
     logistic, smooth = plan.places("logistic"), plan.places("smooth")
     if logistic:
-        recalibration = Recalibration(risk, sample.is_target)
+        known = sample.blocks.known
+        recalibration = Recalibration(risk[known], sample.is_target[known])
         for name, place in logistic.items():
-            yield place, *recalibration.estimate(name, weights)
+            value, residuals = recalibration.estimate(name, weights[known])
+            yield place, value, np.append(residuals, np.zeros(sample.n - len(residuals)))
     if smooth and (curve := fit_curve(risk, sample.is_target, weights)):
         errors = curve.errors()
         yield from ((place, errors[name], None) for name, place in smooth.items())

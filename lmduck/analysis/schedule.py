@@ -4,7 +4,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import cache
 from itertools import groupby
+
+from threadpoolctl import ThreadpoolController
 
 from lmduck.analysis.cell import CellRows, FinishedCell, finish_cells
 from lmduck.analysis.feed import Batch, packed
@@ -14,13 +17,16 @@ from lmduck.analysis.threads import Threads
 from lmduck.progress import Progress
 
 _ROWS_A_JOB = 200_000
+_libraries = cache(ThreadpoolController)
 
 
 @contextmanager
 def _pool(workers: int) -> Iterator[ThreadPoolExecutor]:
     pool = ThreadPoolExecutor(workers, "lmduck-cell")
     try:
-        yield pool
+        # BLAS's own threads would fight ours, and spin between calls.
+        with _libraries().limit(limits=1, user_api="blas"):
+            yield pool
     finally:
         # After an error or Ctrl-C, work that has not begun never does.
         pool.shutdown(cancel_futures=True)

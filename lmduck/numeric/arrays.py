@@ -56,11 +56,6 @@ def ratio(top: Any, bottom: Any, otherwise: float = np.nan) -> Floats:
     return np.divide(top, bottom, out=np.full(shape, otherwise, float), where=np.not_equal(bottom, 0))
 
 
-def dot(left: NDArray[Any], right: NDArray[Any]) -> float:
-    """A dot product that does not wake BLAS threads, which would fight the cells' own."""
-    return float(np.einsum("i,i->", left, right))
-
-
 def sort_order(values: Floats) -> tuple[Ints, Floats]:
     """np.argsort and the sorted values, at twice the speed.
 

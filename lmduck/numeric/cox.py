@@ -1,10 +1,13 @@
-"""Censoring weights from a Cox model, with Breslow's ties and baseline."""
+"""Censoring weights from a Cox model, with Breslow's ties and baseline.
+
+Products over subjects use np.dot, which lets other threads run while `@` does not.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from lmduck.numeric.arrays import Counts, Floats, Ints, dot, from_end, ratio
+from lmduck.numeric.arrays import Counts, Floats, Ints, from_end, pieces, ratio
 from lmduck.numeric.censoring import CensoringModel
 from lmduck.numeric.steps import Steps
 
@@ -35,20 +38,22 @@ class _Likelihood:
         censored[steps.blocks.censored] = 1
         censored = self._counted(censored)
         self.n_censored = steps.totals(censored)
-        self.censored_sum = design @ censored
+        self.censored_sum = np.dot(design, censored)
 
     def _counted(self, values: Floats) -> Floats:
         return values if self.counts is None else values * self.counts
 
     def at(self, beta: Floats) -> _Fit:
-        linear = beta @ self.design
+        linear = np.dot(beta, self.design)
         top, bottom = linear.max(), linear.min()
-        relative = np.exp(np.maximum(linear - top, -_WIDEST_SPREAD - 2 * _LONGEST_STEP))
-        at_risk = from_end(self.steps.totals(self._counted(relative)))
+        linear -= top
+        relative = np.exp(np.maximum(linear, -_WIDEST_SPREAD - 2 * _LONGEST_STEP, out=linear), out=linear)
+        at_risk = from_end(self.steps.totals(relative, self.counts))
         hazard = ratio(self.n_censored, at_risk, 0)
         used = self.n_censored > 0
-        likelihood = beta @ self.censored_sum - dot(self.n_censored[used], np.log(at_risk[used]) + top)
-        cumulative = self.steps.of_subjects(np.cumsum(hazard)) * relative
+        likelihood = beta @ self.censored_sum - np.dot(self.n_censored[used], np.log(at_risk[used]) + top)
+        cumulative = self.steps.of_subjects(np.cumsum(hazard))
+        cumulative *= relative
         return _Fit(beta, relative, at_risk, hazard, cumulative, float(likelihood), top - bottom)
 
     def derivatives(self, fit: _Fit) -> tuple[Floats, Floats, Floats]:
@@ -56,9 +61,10 @@ class _Likelihood:
         relative = self._counted(fit.relative)
         means = np.empty((len(self.design), len(fit.hazard)))
         for mean, covariate in zip(means, self.design, strict=True):
-            mean[:] = ratio(from_end(self.steps.totals(covariate * relative)), fit.at_risk, 0)
-        scaled = self.design * np.sqrt(self._counted(fit.cumulative))
-        information = scaled @ scaled.T - (means * self.n_censored) @ means.T
+            mean[:] = ratio(from_end(self.steps.totals(covariate, relative)), fit.at_risk, 0)
+        expected, information = self._counted(fit.cumulative), -(means * self.n_censored) @ means.T
+        for rows in pieces(len(expected)):
+            information += np.dot(self.design[:, rows] * expected[rows], self.design[:, rows].T)
         return self.censored_sum - means @ self.n_censored, information, means
 
     def maximise(self, start: Floats) -> _Fit | None:
@@ -69,7 +75,7 @@ class _Likelihood:
             values, vectors = np.linalg.eigh(information)
             step = vectors @ (score @ vectors / np.maximum(values, 1e-14 * size))
             gain = score @ step
-            step /= max(np.ptp(step @ self.design) / _LONGEST_STEP, 1)
+            step /= max(np.ptp(np.dot(step, self.design)) / _LONGEST_STEP, 1)
             slack = 1e-11 * (abs(fit.likelihood) + size * (1 + fit.spread))
             while (better := self.at(fit.beta + step)).likelihood < fit.likelihood - slack:
                 step /= 2
@@ -92,7 +98,7 @@ class Cox(CensoringModel):
         design = covariates - covariates[:, [int(np.argmax(exposed))]]
         design *= exposed
         design -= design.sum(axis=1, keepdims=True) / exposed.sum() * exposed
-        products = design @ design.T / exposed.sum()
+        products = np.dot(design, design.T) / exposed.sum()
         scale = np.sqrt(np.diag(products))
         self.constant = scale == 0
         scale[self.constant] = np.inf
@@ -102,7 +108,7 @@ class Cox(CensoringModel):
         kept = values > 1e-11
         self.collinear = (np.abs(vectors[:, ~kept]) > 1e-4).any(axis=1) & ~self.constant
         loadings = vectors[:, kept] / np.sqrt(values[kept])
-        self._design = (loadings / scale[:, None]).T @ design
+        self._design = np.dot((loadings / scale[:, None]).T, design)
 
         likelihood = _Likelihood(steps, self._design, None)
         fit = likelihood.maximise(np.zeros(kept.sum()))
@@ -134,9 +140,9 @@ class Cox(CensoringModel):
     def to_influence(self, residuals: Floats) -> None:
         steps, fit, design = self._steps, self._fit, self._design
         # How the sum moves with each step's hazard, and with the coefficients.
-        pull = from_end(steps.totals(residuals * fit.relative))
-        shift = self._inverse @ (design @ (residuals * fit.cumulative) - self._means @ (pull * fit.hazard))
-        own = shift @ design
+        pull = from_end(steps.totals(residuals, fit.relative))
+        shift = self._inverse @ (np.dot(design, residuals * fit.cumulative) - self._means @ (pull * fit.hazard))
+        own = np.dot(shift, design)
         by_step = ratio(pull, fit.at_risk, 0) - shift @ self._means
         residuals -= own * fit.cumulative + fit.relative * steps.of_subjects(np.cumsum(by_step * fit.hazard))
         residuals[steps.blocks.censored] += own[steps.blocks.censored] + by_step.take(steps.censored_step)
@@ -149,7 +155,7 @@ class Cox(CensoringModel):
             drawn = counts[:, replicate].astype(float)
             if (fit := _Likelihood(self._steps, self._design, drawn).maximise(start)) is not None:
                 weights = self._weights(fit)
-                if self.is_balanced(dot(weights, drawn) / max(drawn.sum(), 1)):
+                if self.is_balanced(np.dot(weights, drawn) / max(drawn.sum(), 1)):
                     table[:, replicate] = weights
         return table, np.arange(len(counts))
 

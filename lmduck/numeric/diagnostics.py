@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lmduck.numeric.arrays import Blocks, Flags, Floats, Ints, dot, ratio
+from lmduck.numeric.arrays import Blocks, Flags, Floats, Ints, ratio
 from lmduck.numeric.steps import Steps
 
 
@@ -12,7 +12,7 @@ def weight_summary(weights: Floats, blocks: Blocks) -> dict[str, float]:
     total = known.sum()
     quantiles = {"min": 0, "p25": 0.25, "p50": 0.5, "p75": 0.75, "p95": 0.95, "p99": 0.99, "max": 1}
     return {f"weight_{name}": known[round(share * (len(known) - 1))] for name, share in quantiles.items()} | {
-        "effective_sample_size": total**2 / dot(known, known),
+        "effective_sample_size": total**2 / np.dot(known, known),
         "weight_sum_over_n": total / len(weights),
         "top_1_percent_weight_share": known[-int(np.ceil(len(known) / 100)) :].sum() / total,
     }
@@ -26,7 +26,7 @@ def _standardised(sums: Floats, squares: Floats, sizes: Floats) -> Floats:
 
 
 def numeric_difference(centred: Floats, blocks: Blocks) -> float:
-    totals = [(part.sum(), dot(part, part), len(part)) for part in np.split(centred, [blocks.n_known])]
+    totals = [(part.sum(), np.dot(part, part), len(part)) for part in np.split(centred, [blocks.n_known])]
     return float(_standardised(*np.transpose(totals)))
 
 
@@ -44,10 +44,10 @@ def censoring_trend(steps: Steps, centred: Floats, spread: float, relative: Floa
     if relative is None:
         sizes, sums = steps.n_known + steps.n_censored, steps.totals(centred)
     else:
-        sizes, sums = steps.totals(relative), steps.totals(centred * relative)
+        sizes, sums = steps.totals(relative), steps.totals(centred, relative)
     expected = ratio(steps.at_risk(sums), steps.at_risk(sizes), 0)
     excess = centred[steps.blocks.censored] - expected.take(steps.censored_step)
-    score, variance = excess.sum(), dot(excess, excess)
+    score, variance = excess.sum(), np.dot(excess, excess)
     if variance <= 1e-18 * spread**2 * len(excess):
         return np.nan, np.nan
     return score / np.sqrt(variance), score / variance * spread

@@ -81,7 +81,7 @@ class Regression:
                 [score, *information.swapaxes(0, 1)], [error, fitted, *(fitted * term for term in design)], strict=True
             ):
                 totals[:, 0] += each.sum(axis=1)
-                totals[:, 1:] += np.einsum("rn,pn->rp", each, design)
+                totals[:, 1:] += np.dot(each, design.T)
         return score, information
 
 

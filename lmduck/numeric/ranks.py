@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lmduck.numeric.arrays import Flags, Floats, Ints, dot, from_end, ratio, sort_order
+from lmduck.numeric.arrays import Flags, Floats, Ints, from_end, ratio, sort_order
 
 
 class Ranking:
@@ -35,7 +35,7 @@ class Ranking:
 
         # Shares of the other class that each subject is rightly ordered against, ties counting half.
         case_share = (below.take(self._tie_start) + below.take(self._tie_end)) / (2 * all_controls)
-        auc = dot(cases, case_share) / above[0] if case_share.min() < 1 else 1.0
+        auc = np.dot(cases, case_share) / above[0] if case_share.min() < 1 else 1.0
         share = (above / above[0] - auc) / (all_controls * (1 + self._has_ties))
         shares = np.repeat(share, np.diff(self._tie_start, prepend=0, append=len(controls)))
         if self._has_ties:
@@ -70,7 +70,7 @@ class Ranking:
     def average_precision(self, weights: Floats) -> float:
         ordered = weights.take(self.order)
         precision = ratio(from_end(ordered * self.is_target)[self._tie_start], from_end(ordered)[self._tie_start], 0)
-        return float(ratio(dot(ordered[self._cases], precision), ordered[self._cases].sum()))
+        return float(ratio(np.dot(ordered[self._cases], precision), ordered[self._cases].sum()))
 
 
 def risk_groups(risk: Floats, n_groups: int, cuts: list[float]) -> Ints:

@@ -28,11 +28,12 @@ class Steps:
         self.n_known = np.bincount(self._known_step, minlength=len(times)).astype(float)
         self.n_known[-1] += self._n_unlisted
 
-    def totals(self, values: Floats) -> Floats:
-        """Sums over the subjects on each step. values may stop short of the censored."""
-        listed = values[self._n_unlisted :]
+    def totals(self, values: Floats, factors: Floats | None = None) -> Floats:
+        """Sums of values, times any factors, over the subjects on each step. They may stop short of the censored."""
+        first = self._n_unlisted
+        listed = values[first:] if factors is None else values[first:] * factors[first:]
         totals = np.bincount(self._step[: len(listed)], listed, len(self.times)).astype(float, copy=False)
-        totals[-1] += values[: self._n_unlisted].sum()
+        totals[-1] += values[:first].sum() if factors is None else np.dot(values[:first], factors[:first])
         return totals
 
     def add_to(self, values: Floats, if_known: Floats, if_censored: Floats) -> None:
