@@ -17,7 +17,7 @@ from lmduck.inputs import shapes
 from lmduck.inputs.queries import one_statement
 from lmduck.inputs.sources import DATA_FILE
 from lmduck.inputs.spelling import Column, Kind
-from lmduck.inputs.typed import MOMENTS, as_text, load_inputs
+from lmduck.inputs.typed import MOMENTS, as_text, in_own_type, load_inputs
 from lmduck.protocol import Input, Protocol
 
 DIALECTS = ("duckdb", "postgres", "spark")
@@ -126,9 +126,7 @@ class _Handover:
             own = Column(f"given.{column.sql}", column.kind)
             if name.startswith("rule_") or name == "origin":
                 listed[name] = own.sql
-            elif roles.get(name) in ("key", "label"):
-                listed[name] = as_text(own)
-            elif column.kind in MOMENTS:
+            elif column.kind in MOMENTS and roles.get(name) not in ("key", "label"):
                 table = "given" if owner == label else "origins"
                 listed[name] = (
                     f"lm_elapsed({own.sql}, {table}.{self.columns[owner]['origin'].sql}, "
@@ -139,7 +137,7 @@ class _Handover:
                     * (owner != label)
                 )
             else:
-                listed[name] = f"cast({own.sql} as double)"
+                listed[name] = in_own_type(self.script, label, name, own)
         selected = ", ".join(f"{sql} as {quoted(name)}" for name, sql in listed.items())
         return self.script.define(label, f"select {selected} from {self.sources[label]} as given {join}")
 
@@ -156,10 +154,7 @@ class _Handover:
     def followup_fates(self) -> str:
         target, followup = self.protocol.target, self._with_rule(self.inputs["followup"], "followup")
         events, censored = target.event or ["1"], target.censored or "0"
-        self._check("lm_check_followup", followup)
-        self._check("lm_check_unique_subjects", followup, "followup")
-        codes = self.script.step("lm_codes", followup)
-        self._check("lm_check_codes", codes, events, bool(target.event), censored, bool(target.censored))
+        self._check("lm_check_all_followup", followup, events, bool(target.event), censored, bool(target.censored))
         return self.script.step("lm_followup_fates", followup, events, censored)
 
     def _event_stays(self) -> str:
@@ -193,6 +188,7 @@ class _Handover:
         states = script.step("lm_states", stays, *absorbing)
         if self.protocol.stays:
             self._check("lm_check_stays", stays)
+        if self.protocol.stays or target.absorbing:
             self._check("lm_check_absorbing", stays, states)
         self._check("lm_check_states", states, from_state, target.to_state, target.kind, *absorbing)
         return script.step("lm_target_fates", stays, states, from_state, target.to_state, target.kind, target.clock)

@@ -82,15 +82,11 @@ create or replace temp macro lm_validate_followup(
 ) as table
 with lm_own_followup as (from lm_read_followup(followup, predicate := eligible)),
 
-lm_own_codes as (from lm_codes('lm_own_followup')),
-
 lm_own_fates as (from lm_followup_fates('lm_own_followup', lm_events(event), coalesce(lm_key(censored), '0'))),
 
 lm_history_findings as (
-    from lm_check_followup('lm_own_followup')
-    union all from lm_check_unique_subjects('lm_own_followup', 'followup')
-    union all from lm_check_codes(
-        'lm_own_codes', lm_events(event), event is not null, coalesce(lm_key(censored), '0'), censored is not null
+    from lm_check_all_followup(
+        'lm_own_followup', lm_events(event), event is not null, coalesce(lm_key(censored), '0'), censored is not null
     )
 )
 

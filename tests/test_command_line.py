@@ -8,7 +8,7 @@ import duckdb
 import pytest
 import ward
 from click.testing import CliRunner
-from support import FIXTURES, PBC, ROOT, one
+from support import FIXTURES, PBC, ROOT, one, table
 
 import lmduck
 from lmduck.cli import commands
@@ -134,6 +134,31 @@ def test_sql_prints_every_macro():
     assert duckdb.connect().execute(invoke("sql").stdout).sql("select lm_outcome_name(2)").fetchall() == [
         ("competing",)
     ]
+
+
+@pytest.mark.parametrize(
+    ("events", "absorbing", "message"),
+    [
+        ([(1, 1.0, "icu"), (1, 2.0, "ward")], ["icu", "death"], "absorbing state, yet the history goes on"),
+        ([(1, 1.0, "icu"), (2, float("nan"), "ward")], None, "time is missing"),
+    ],
+)
+def test_one_query_refuses_what_python_does(events, absorbing, message):
+    tables = {
+        "subjects": table("subject_id died end", [(1, 3.0, None), (2, None, 9.0)]),
+        "events": table("subject_id time state", events),
+        "predictions": table("subject_id landmark horizon risk", [(1, 0, 5, 0.5), (2, 0, 5, 0.4)]),
+    }
+    keys = tables | {
+        "subjects": {"source": tables["subjects"], "exits": {"death": "died"}},
+        "target": {"from_state": "start", "to_state": "icu", "absorbing": absorbing},
+    }
+    with pytest.raises(lmduck.InputError, match=message):
+        lmduck.validate(**keys)
+    connection = duckdb.connect()
+    for name, data in tables.items():
+        connection.register(name, data)
+    assert message in connection.sql(lmduck.sql_script(**keys, dialect="duckdb")).fetchall()[0][-1]
 
 
 def test_a_protocol_as_one_query():

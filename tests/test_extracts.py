@@ -162,6 +162,11 @@ def test_the_landmark_table_holds_the_last_available_values():
     assert (by_metric(result.metrics)["n_eligible"], by_metric(result.metrics)["n_evaluable"]) == (9, 2)
 
 
+def test_a_misspelt_measurement_gets_a_suggestion():
+    with pytest.raises(lmduck.InputError, match="Did you mean `bili`"):
+        lmduck.validate(**ward.protocol(), measurements=measurements(MEASURED), by=["billi"])
+
+
 def test_what_becomes_available_later_changes_no_result():
     rng = np.random.default_rng(0)
 

@@ -57,8 +57,8 @@ def check_conflicts(context: Context, label: str, log: str, last_landmark: float
     )
 
 
-def find_measurements(context: Context, wanted: list[str] | None) -> None:
-    """Register each measurement in use as a covariate, and narrow the input to those."""
+def find_measurements(context: Context, wanted: list[str] | None) -> list[str]:
+    """Register each measurement in use as a covariate, and narrow the input to those. Returns all names."""
     relation = context.inputs["measurements"].relation
     names = context.engine.fetch(f"select distinct name from {relation}").column(0).drop_null().to_pylist()
     for name in sorted(names):
@@ -78,6 +78,7 @@ def find_measurements(context: Context, wanted: list[str] | None) -> None:
         used = f"select * from {relation} where name is null or list_contains({literal(spellings)}, name)"
         narrowed = context.engine.define("measurements", used, keep=True)
         context.inputs["measurements"] = replace(context.inputs["measurements"], relation=narrowed)
+    return sorted(names)
 
 
 def measurements_at_landmarks(context: Context, cells: str, last_landmark: float, clocks: str | None) -> str:

@@ -83,8 +83,9 @@ def _context(engine: Engine, protocol: Protocol, findings: list[Finding], all_co
     context = Context(engine, protocol, inputs, Timeline(engine, protocol, inputs), findings, covariates)
     context.end_of_day = protocol.dates == "end_of_day"
     findings += context.timeline.check()
+    known = [name for typed in inputs.values() for name in typed.other_columns]
     if protocol.measurements and (in_use or all_covariates):
-        logs.find_measurements(context, None if all_covariates else in_use)
+        known += logs.find_measurements(context, None if all_covariates else in_use)
 
     for name in in_use:
         key = normalised(name)
@@ -96,7 +97,7 @@ def _context(engine: Engine, protocol: Protocol, findings: list[Finding], all_co
         if key in ("sojourn", "landmark", "subject_id"):
             covariates.setdefault(key, Covariate(name, "history", key, "text" if key == "subject_id" else "float"))
         elif key not in covariates:
-            raise no_such_covariate(name, [covariate.name for covariate in covariates.values()])
+            raise no_such_covariate(name, known)
     refuse_too_many_levels(context)
     states_sojourn = "predictions" in inputs and "sojourn" in inputs["predictions"].kinds
     target = protocol.target

@@ -37,7 +37,8 @@ class Typed:
     relation: str
     kinds: dict[str, Kind]  # Of lmduck's own columns, as they were given. Absent ones are not listed.
     headers: dict[str, str]  # What the user calls them.
-    covariates: list[Covariate]
+    covariates: list[Covariate]  # Those in use.
+    other_columns: list[str]  # All that could be.
     files: list[Path]
     data: pa.Table | None
 
@@ -84,6 +85,16 @@ def _as_covariate(engine: Engine, column: Column) -> str:
     return value if column.kind in MOMENTS else f"case when lm_is_finite({value}) then {value} end"
 
 
+def in_own_type(engine: Engine, label: str, name: str, column: Column) -> str:
+    """SQL for one of lmduck's own columns."""
+    role = (shapes.REQUIRED[label] | shapes.OPTIONAL[label]).get(name, "time")  # The others are exits.
+    if role in ("key", "label"):
+        return as_text(column)
+    if role == "any" or (role == "time" and column.kind in _FLOATS and label not in _CHECKED_AS_GIVEN):
+        return _as_covariate(engine, column)
+    return _as_value(engine, column, is_risk=name == "risk")
+
+
 def load_inputs(
     engine: Engine, protocol: Protocol, wanted: list[str] | None, findings: list[Finding]
 ) -> dict[str, Typed]:
@@ -120,14 +131,8 @@ def load_inputs(
             del own["origin"]  # An ordinary covariate of that name.
         selected = {"subject_id": ids[label].sql if ids_are_integers else as_text(ids[label], is_id=True)}
         for name, column in own.items():
-            if shape.roles[name] == "label":
-                selected[name] = as_text(column)
-            elif shape.roles[name] == "any" or (
-                shape.roles[name] == "time" and column.kind in _FLOATS and label not in _CHECKED_AS_GIVEN
-            ):
-                selected[name] = _as_covariate(engine, column)
-            elif name != "subject_id":
-                selected[name] = _as_value(engine, column, is_risk=name == "risk")
+            if name != "subject_id":
+                selected[name] = in_own_type(engine, label, name, column)
         covariates_here = []
         for number, (name, (owner, header)) in enumerate(owners.items()):
             if owner == label:
@@ -139,6 +144,7 @@ def load_inputs(
             {name: column.kind for name, column in own.items()},
             shape.columns,
             covariates_here,
+            list(shape.covariates),
             sources[label].files,
             sources[label].data,
         )
