@@ -21,12 +21,12 @@ def _packed(horizon: float, value: object) -> pa.Table:
 
 
 def finish_on_spark(plan: Plan, feed: Feed, counts: Counts) -> Output:
-    engine = feed.engine
+    engine, columns = feed.engine, feed.scored.columns
     assert isinstance(engine, SparkEngine)
 
     def one_cell(rows: pa.Table) -> pa.Table:
         cell = plan.cells[rows["cell"][0].as_py()]
-        (rows,) = packing.split(rows.drop_columns("cell"), [cell.number])
+        (rows,) = packing.Grouped(rows).cells([cell.number], columns)
         try:
             return _packed(cell.horizon, finish_cells(plan, [(cell, rows)])[0])
         except InputError as error:

@@ -2,19 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from lmduck.analysis.cell import CellRows
 from lmduck.analysis.plan import Plan
-from lmduck.cohort import packing
 from lmduck.cohort.cells import Cell
 from lmduck.cohort.tally import Tally
 from lmduck.findings import Finding, InputError
 
 T = TypeVar("T")
-# A number of rows, and a function that fetches them, given a function like `map` to share out its work.
-Mapper = Callable[..., Iterable[Any]]
-Batch = tuple[int, Callable[[Mapper], list[CellRows]]]
+# A number of rows, and a function that fetches them.
+Batch = tuple[int, Callable[[], list[CellRows]]]
 
 _FEWEST_ROWS_A_FETCH = 1_000_000
 _MOST_FETCHES = 24
@@ -29,10 +27,6 @@ def packed(items: Iterable[T], size: Callable[[T], int], most: int) -> list[tupl
         members.append(item)
         packs.append((total + size(item), members))
     return packs
-
-
-def fetched(cells: list[CellRows]) -> Batch:
-    return 0, lambda _: cells
 
 
 class Feed:
@@ -70,10 +64,8 @@ class Feed:
             )
             self._findings.append(finding)
 
-    def _fetch(self, cells: list[Cell], mapped: Mapper) -> list[CellRows]:
-        numbers = [cell.number for cell in cells]
-        tables = packing.split(self.scored.fetch(numbers[0], numbers[-1]), numbers, mapped)
-        found = list(zip(cells, tables, strict=True))
+    def _fetch(self, cells: list[Cell]) -> list[CellRows]:
+        found = list(zip(cells, self.scored.cells([cell.number for cell in cells]), strict=True))
         if any(len(rows) != self._sizes[cell] for cell, rows in found):
             raise InputError("The inputs changed during the run, or a `query` gives different rows each time.")
         if self.retained is not None:

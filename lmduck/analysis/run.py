@@ -6,7 +6,7 @@ from functools import cache, partial
 import pyarrow as pa
 
 from lmduck.analysis.cell import CellRows
-from lmduck.analysis.feed import Feed, fetched
+from lmduck.analysis.feed import Batch, Feed
 from lmduck.analysis.flow import cell_counts, flow_table
 from lmduck.analysis.opening import open_study, tally
 from lmduck.analysis.plan import Plan, make_plan
@@ -78,7 +78,7 @@ def details_of(done: Run) -> Output:
     output = Output()
     for plan, cells in done.retained:
         plan = plan.wanting(estimates=False, details=True)
-        batches = [fetched(cells)] if cells else []
+        batches: list[Batch] = [(0, partial(list, cells))] if cells else []
         output.absorb(
             summarise(plan, dict, finish_locally(plan, batches, done.protocol.workers, _MOST_ROWS_RETAINED, Progress()))
         )

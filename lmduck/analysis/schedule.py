@@ -63,7 +63,7 @@ def finish_locally(
     with _pool(workers + (workers > 1 and not plan.replicates)) as pool:
         for n_rows, fetch in batches:
             yield from drain(budget - n_rows)
-            for n_own, job in _jobs(fetch(map if pending else pool.map), _ROWS_A_JOB // len(plan.subgroups)):
+            for n_own, job in _jobs(fetch(), _ROWS_A_JOB // len(plan.subgroups)):
                 yield from drain(budget - n_own)
                 if plan.replicates or 2 * n_own > budget or len(job) == len(plan.cells):
                     yield from drain(0)

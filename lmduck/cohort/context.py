@@ -59,10 +59,10 @@ class Context:
         self.check_if(lambda: True, call(macro, *arguments))
 
     def check_if(self, is_needed: Callable[[], bool], *queries: str) -> None:
-        self.start(lambda: [row for query in queries for row in self.engine.rows(query)] if is_needed() else [])
+        def faults() -> Faults:
+            return [row for query in queries for row in self.engine.rows(query)] if is_needed() else []
 
-    def start(self, check: Callable[[], Faults]) -> None:
-        self._running.append(self.engine.later(check))
+        self._running.append(self.engine.later(faults))
 
     def record(self, faults: Faults) -> None:
         unreadable = {(found.input, found.column) for found in self.findings if found.rule == "unreadable"}

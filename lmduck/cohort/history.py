@@ -1,5 +1,6 @@
 """Every shape of history as checked, linked stays, and then what lies ahead of each for a target."""
 
+from collections.abc import Callable
 from functools import partial
 
 import pyarrow as pa
@@ -58,7 +59,7 @@ class History:
     def __init__(self, context: Context) -> None:
         self._context, self._engine, self._stated = context, context.engine, context.protocol.target
         self.one_stay = "followup" in context.inputs
-        self._states: pa.Table
+        self._states: Callable[[], pa.Table]  # Of lm_codes or lm_states.
         if subjects := context.inputs.get("subjects"):
             context.check_if(
                 partial(self._engine.may_repeat, subjects.relation, "subject_id"),
@@ -69,13 +70,12 @@ class History:
         else:
             self.stays = self._from_stays() if "stays" in context.inputs else self._from_events()
             listed = self._stated.absorbing
-            self._states = self._engine.fetch(call("lm_states", self.stays, listed or [], listed is not None))
-        self.states: list[str] = sorted(self._states["name"].to_pylist())
-        self.absorbing: list[str] = sorted(
-            row["name"] for row in self._states.to_pylist() if row.get("is_absorbing", row["name"] != self._censored)
-        )
+            states = self._engine.fetch(call("lm_states", self.stays, listed or [], listed is not None))
+            self._states = lambda: states
+        # Every exit from `followup` is final, so there the list is not read.
+        absorbing = [] if self.one_stay else self.absorbing()
         self._roles = self._engine.constants(
-            "absorbing", "name, is_absorbing", [(name, True) for name in self.absorbing or [""]]
+            "absorbing", "name, is_absorbing", [(name, True) for name in absorbing or [""]]
         )
         if "stays" in context.inputs or (self._stated.absorbing and not self.one_stay):
             context.check("lm_check_absorbing", self.stays, self._roles)
@@ -87,6 +87,13 @@ class History:
                 "stays", f"select * from {self.stays} left join {details} using (subject_id)"
             )
 
+    def states(self) -> list[str]:
+        return sorted(self._states()["name"].to_pylist())
+
+    def absorbing(self) -> list[str]:
+        rows = self._states().to_pylist()
+        return sorted(row["name"] for row in rows if row.get("is_absorbing", row["name"] != self._censored))
+
     @property
     def _censored(self) -> str:
         return "0" if self._stated.censored is None else self._stated.censored
@@ -94,11 +101,11 @@ class History:
     def _from_followup(self) -> str:
         context = self._context
         followup = context.with_defaults("followup", context.elapsed("followup"), entry="cast(0 as double)")
-        codes = self._engine.rows(call("lm_codes", followup))
-        self._states = pa.Table.from_pylist(codes, pa.schema({"name": pa.string(), "n": pa.int64()}))
-        marked, n_rows = self._engine.step("lm_mark_followup", followup), sum(code["n"] for code in codes)
+        engine, schema = self._engine, pa.schema({"name": pa.string(), "n": pa.int64()})
+        self._states = engine.later(lambda: pa.Table.from_pylist(engine.rows(call("lm_codes", followup)), schema))
+        marked = engine.step("lm_mark_followup", followup)
         context.check_if(
-            partial(self._engine.may_repeat, marked, "subject_id", n_rows, or_any="fault is not null"),
+            lambda: engine.may_repeat(marked, "subject_id", sum(self._states()["n"].to_pylist()), "fault is not null"),
             call("lm_check_followup", followup),
             call("lm_check_unique_subjects", followup, "followup"),
         )
@@ -147,16 +154,22 @@ class History:
 
     def check_target(self, target: Target, is_stated: bool) -> None:
         stated, ends = self._stated, list(target.to_states)
-        arguments: tuple[object, ...]
         if self.one_stay:
-            macro, arguments = "lm_check_codes", (ends, is_stated, self._censored, stated.censored is not None)
+            faults = calculate_rows(
+                "lm_check_codes", self._states(), ends, is_stated, self._censored, stated.censored is not None
+            )
         else:
             listed = stated.absorbing
-            macro, arguments = (
+            faults = calculate_rows(
                 "lm_check_states",
-                (target.from_state, ends, target.kind, listed or [], listed is not None),
+                self._states(),
+                target.from_state,
+                ends,
+                target.kind,
+                listed or [],
+                listed is not None,
             )
-        self._context.start(partial(calculate_rows, macro, self._states, *arguments))
+        self._context.record(faults)
 
     def fates(self, target: Target) -> Fates:
         engine, stays, clocks = self._engine, self.stays, None

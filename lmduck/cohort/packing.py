@@ -1,13 +1,10 @@
 """A scored row's cell, status and outcome as one number. Each stored column costs about as much as a join."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
 from lmduck.cohort.coding import ELIGIBLE_FROM, EVALUABLE
-from lmduck.numeric.arrays import CENSORED, COMPETING, EVENT_FREE, TARGET, Ints
+from lmduck.numeric.arrays import CENSORED, COMPETING, EVENT_FREE, TARGET
 
 CELL, STATUS = "(packed >> 6)", "((packed >> 2) & 15)"
 UNPACKED = f"{CELL} as cell, {STATUS} as status, case when {STATUS} >= {ELIGIBLE_FROM} then packed & 3 end as outcome"
@@ -36,25 +33,36 @@ def has_repeat(rows: pa.Table, n_cells: int, n_stays: int) -> bool:
     return bool(np.count_nonzero(is_taken) < len(rows))
 
 
-def split(rows: pa.Table, cells: list[int], mapped: Callable[..., Iterable[Any]] = map) -> list[pa.Table]:
-    """Each cell's evaluable rows in block_order, with `outcome` in place of `packed`. mapped: like the built-in."""
-    wanted = np.array(cells)[:, None] * 64 + EVALUABLE * 4 + _IN_BLOCKS
+class Grouped:
+    """Rows in batches, within each of which those with one packed number lie together."""
 
-    def in_order(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Ints, Ints]:
-        keys = batch["packed"].to_numpy()
-        order = np.argsort(keys, kind="stable")
-        starts, ends = np.searchsorted(keys.take(order), np.array([wanted, wanted + 1], keys.dtype))
-        return batch.drop_columns("packed").take(order), starts, ends - starts
-
-    batches, tables = list(mapped(in_order, rows.to_batches(1 << 18))), []
-    for i in range(len(cells)):
-        parts = [
-            batch.slice(starts[i, block], sizes[i, block])
-            for block in range(len(_IN_BLOCKS))
-            for batch, starts, sizes in batches
-            if sizes[i, block]
+    def __init__(self, rows: pa.Table) -> None:
+        self._batches = [
+            batch.take(np.argsort(batch["packed"].to_numpy(), kind="stable")) for batch in rows.to_batches()
         ]
-        outcome = np.repeat(_IN_BLOCKS, sum((sizes[i] for _, _, sizes in batches), np.zeros(4, int)))
-        table = pa.Table.from_batches(parts, rows.drop_columns("packed").schema)
-        tables.append(table.append_column("outcome", pa.array(outcome)))
-    return tables
+        self.rows = pa.Table.from_batches(self._batches, rows.schema)
+
+    def runs(self) -> pa.Table:
+        """Each run's `packed` and `n_alike`."""
+        keys, sizes = [np.zeros(0, np.int32)], [np.zeros(0, np.int64)]
+        for batch in filter(len, self._batches):
+            own = batch["packed"].to_numpy()
+            starts = np.append(0, np.flatnonzero(own[1:] != own[:-1]) + 1)
+            keys.append(own.take(starts))
+            sizes.append(np.diff(starts, append=len(own)))
+        return pa.table({"packed": np.concatenate(keys), "n_alike": np.concatenate(sizes)})
+
+    def cells(self, numbers: list[int], columns: list[str]) -> list[pa.Table]:
+        """Each cell's evaluable rows in block_order, with their `outcome`."""
+        wanted = np.array(numbers)[:, None] * 64 + EVALUABLE * 4 + _IN_BLOCKS
+        keys = [batch["packed"].to_numpy() for batch in self._batches]
+        edges = np.array([np.searchsorted(own, np.array([wanted, wanted + 1], own.dtype)) for own in keys], int)
+        # By cell, block and batch.
+        starts, ends = edges.reshape(len(keys), 2, *wanted.shape).transpose(1, 2, 3, 0)
+        batches, schema = [batch.select(columns) for batch in self._batches], self.rows.select(columns).schema
+        tables = []
+        for start, size in zip(starts, ends - starts, strict=True):
+            parts = [batches[i].slice(start[block, i], size[block, i]) for block, i in np.argwhere(size)]
+            outcome = pa.array(np.repeat(_IN_BLOCKS, size.sum(axis=1)))
+            tables.append(pa.Table.from_batches(parts, schema).append_column("outcome", outcome))
+        return tables

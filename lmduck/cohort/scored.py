@@ -47,7 +47,7 @@ class Scored:
         self._required = [*protocol.censoring.covariates, *filter(None, [protocol.uncertainty.cluster])]
         self.units = self._units()
         self._others = [*(f"level_{i}" for i in range(1, len(cohort.groupings))), *(["unit"] if self.units else [])]
-        self._held: pa.Table | None = None
+        self._held: packing.Grouped | None = None
         self._is_sound: Callable[[], bool] = lambda: False
         listed = [
             packing.packed(len(cohort.cells)),
@@ -68,11 +68,11 @@ class Scored:
     def _hold(self, engine: DuckEngine, listed: str, room: int) -> str:
         stays, n_stays = self._cohort.fates.with_numbers()
         may_vouch = self._context.postponed and n_stays * len(self._cohort.cells) <= room
-        self._held = engine.fetch(f"select {listed}{', serial' if may_vouch else ''} from {self._coded(stays)}")
-        name = engine.register("scored", self._held)
+        rows = engine.fetch(f"select {listed}{', serial' if may_vouch else ''} from {self._coded(stays)}")
         if may_vouch:
-            self._is_sound = engine.later(partial(self._vouch, self._held, n_stays))
-        return name
+            self._is_sound = engine.later(partial(self._vouch, rows, n_stays))
+        self._held = packing.Grouped(rows.drop_columns(["serial"] if may_vouch else []))
+        return engine.register("scored", self._held.rows)
 
     def _vouch(self, rows: pa.Table, n_stays: int) -> bool:
         """If every prediction met a subject of its own in its cell, and lies in [0, 1], no check can fault it."""
@@ -98,25 +98,32 @@ class Scored:
         scored = self._cohort.scored(stays)
         return f"{scored} left join {self._numbered} on unit_key = {unit_key(self._context)}" if self.units else scored
 
+    @property
+    def columns(self) -> list[str]:
+        """What a cell needs, beside its outcomes."""
+        return [*self.weighing, *self._others]
+
     def query(self, first_cell: int, last_cell: int) -> str:
-        listed = ", ".join(["packed", *self.weighing, *self._others])
+        listed = ", ".join(["packed", *self.columns])
         return f"select {listed} from {self._kept} where {packing.is_evaluable(first_cell, last_cell)}"
 
     @property
     def is_held(self) -> bool:
         return self._held is not None
 
-    def fetch(self, first_cell: int, last_cell: int) -> pa.Table:
-        """At least the evaluable rows of these cells, for packing.split."""
-        if self._held is None:
-            return self._engine.fetch(self.query(first_cell, last_cell))
-        return self._held.select(["packed", *self.weighing, *self._others])
+    def cells(self, numbers: list[int]) -> list[pa.Table]:
+        """The evaluable rows of some neighbouring cells."""
+        grouped = self._held or packing.Grouped(self._engine.fetch(self.query(numbers[0], numbers[-1])))
+        return grouped.cells(numbers, self.columns)
 
     def alike(self, position: int) -> str:
         """Rows for lm_tally, by one of the cohort's groupings."""
         level, key = (f"level_{position}", f", level_{position}") if position else ("'all'", "")
-        listed = f"{packing.UNPACKED}, {level} as level, count(*) as n_alike"
-        return self._engine.define("alike", f"select {listed} from {self._kept} group by packed{key}")
+        counted = f"(select packed{key}, count(*) as n_alike from {self._kept} group by packed{key}) as counted"
+        if self._held and not position:
+            assert isinstance(self._engine, DuckEngine)
+            counted = self._engine.register("runs", self._held.runs())
+        return self._engine.define("alike", f"select {packing.UNPACKED}, {level} as level, n_alike from {counted}")
 
     def check(self, n_rows: int, n_eligible: int) -> None:
         """Takes the numbers of rows kept."""

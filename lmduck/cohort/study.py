@@ -111,10 +111,10 @@ def _build(context: Context) -> Study:
     history = History(context)
     try:
         targets = resolve_targets(protocol, risks.transitions() if risks else {(None, None)}, history.states)
+        # Before the checks are in, since they can run meanwhile.
+        fates = list(map(history.fates, targets))
         for target in targets:
             history.check_target(target, is_stated=bool(protocol.target.event or target.transitions[0][1]))
-        # Before the checks are in, since they can run meanwhile.
-        fates = [] if context.has_errors else list(map(history.fates, targets))
         if risks:
             risks.check(targets, history.stays)
     except InputError as error:
@@ -127,4 +127,4 @@ def _build(context: Context) -> Study:
 
     cohorts = [Cohort(context, own, risks, target) for own, target in zip(fates, targets, strict=True)]
     context.stop_on_errors()
-    return Study(context, cohorts, history.absorbing)
+    return Study(context, cohorts, history.absorbing())

@@ -1,5 +1,6 @@
 """Which transitions a run validates: the protocol's, or each one that the predictions name."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lmduck.findings import InputError
@@ -17,7 +18,7 @@ class Target:
     transitions: tuple[Transition, ...]  # How the predictions for it are labelled.
 
 
-def resolve_targets(protocol: Protocol, predicted: set[Transition], states: list[str]) -> list[Target]:
+def resolve_targets(protocol: Protocol, predicted: set[Transition], states: Callable[[], list[str]]) -> list[Target]:
     """predicted: the (from_state, to_state) pairs in the predictions, None where they have no such column."""
     stated = protocol.target
     from_state = "start" if protocol.followup or (not protocol.stays and not protocol.events) else None
@@ -30,11 +31,11 @@ def resolve_targets(protocol: Protocol, predicted: set[Transition], states: list
         if transition[1] is None:
             ends = to_states or (["1"] if protocol.followup else None)
         else:
-            ends = [transition[1]] if transition[1] in states else [part.strip() for part in transition[1].split("+")]
+            ends = [transition[1]] if transition[1] in states() else [part.strip() for part in transition[1].split("+")]
         if origin is None or ends is None:
             raise InputError(
                 f"The target needs a `{'to_state' if origin else 'from_state'}`. The states are: "
-                f"{', '.join(states[:40])}."
+                f"{', '.join(states()[:40])}."
             )
         if from_state in (None, origin) and set(to_states or ends) == set(ends):
             found.setdefault((origin, tuple(to_states or sorted(ends))), []).append(transition)

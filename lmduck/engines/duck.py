@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import duckdb
@@ -91,8 +92,8 @@ class DuckEngine(Engine):
         name = self.new_name(label)
         self._run(lambda connection: connection.register(name, data))
         self._undo(self._connection.unregister, name)
-        if helper := self._helper:
-            self.later(lambda: helper.register(name, data))()
+        if self._helper and isinstance(data, pa.Table):
+            self.later(partial(self._helper.register, name, data))
         return name
 
     def release(self, name: str) -> None:
