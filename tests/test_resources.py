@@ -38,6 +38,13 @@ def test_a_memory_limit_changes_no_result(extract, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("row", ["99999, 0, 20, 0.5", "7, 59, 20, 0.5"])
+def test_a_duplicate_is_found_in_rows_that_are_checked_in_shares(extract, row):
+    query = f"from '{extract}/predictions.parquet' where landmark % 5 = 4 or landmark = 0 union all values ({row})"
+    with pytest.raises(lmduck.InputError, match="duplicate predictions"):
+        lmduck.validate(extract / "protocol.toml", predictions={"query": query}, memory_limit="200MB", threads=2)
+
+
 def test_running_out_of_memory_says_what_to_change(tmp_path):
     greedy = {
         "query": (

@@ -39,7 +39,7 @@ def finish_on_spark(plan: Plan, feed: Feed, counts: Counts) -> Output:
 
     with engine.explaining():
         rows = engine.frame(
-            f"select *, {packing.CELL} as cell from ({feed.scored.query(0, len(plan.cells))}) as scored"
+            f"select *, {packing.CELL} as cell from ({feed.scored.query(range(len(plan.cells)))}) as scored"
         )
         cells = rows.groupBy("cell").applyInArrow(one_cell, _PACKED)
         collected = cells.groupBy("horizon").applyInArrow(one_horizon, _PACKED).collect()

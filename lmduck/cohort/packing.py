@@ -16,17 +16,20 @@ def packed(n_cells: int) -> str:
     return f"cast(cell * 64 + status * 4 + coalesce(outcome, 0) as {kind}) as packed"
 
 
-def is_evaluable(first_cell: int, last_cell: int) -> str:
-    """As a range, so that an engine can skip the other cells' rows."""
-    within = f"packed between {first_cell * 64 + EVALUABLE * 4} and {last_cell * 64 + EVALUABLE * 4 + 3}"
-    return within if first_cell == last_cell else f"{within} and {STATUS} = {EVALUABLE}"
+def in_cells(cells: range) -> str:
+    return f"packed between {cells[0] * 64} and {cells[-1] * 64 + 63}"
 
 
-def has_repeat(rows: pa.Table, n_cells: int, n_stays: int) -> bool:
+def is_evaluable(cells: range) -> str:
+    """With a range, so that an engine can skip the other cells' rows."""
+    return f"{in_cells(cells)} and {STATUS} = {EVALUABLE}"
+
+
+def has_repeat(rows: pa.Table, cells: range, n_stays: int) -> bool:
     """Whether a stay, known by its `serial`, is in one cell twice."""
-    is_taken = np.zeros(n_cells * n_stays, bool)
+    is_taken = np.zeros(len(cells) * n_stays, bool)
     for batch in rows.select(["packed", "serial"]).to_batches(1 << 15):
-        place = (batch["packed"].to_numpy() >> 6).astype(np.intp)
+        place = np.subtract(batch["packed"].to_numpy() >> 6, cells[0], dtype=np.intp)
         place *= n_stays
         place += batch["serial"].to_numpy()
         is_taken[place] = True

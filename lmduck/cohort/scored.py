@@ -1,6 +1,6 @@
 """Codes a cohort's scored rows once and keeps them, and checks what only they can show."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import pyarrow as pa
@@ -18,6 +18,7 @@ from lmduck.numeric.units import Units
 
 # Rows that take less than this are held in Python, which spares writing a table and reading it back.
 _MOST_BYTES_HELD = 400_000_000
+_MOST_SCANS = 32
 
 
 def _censoring_columns(context: Context) -> dict[str, str]:
@@ -56,32 +57,51 @@ class Scored:
             *(["subject_id"] if self._required or protocol.censoring.column else []),
             *(f"{self._context.covariate(name).column} is null as lacks_{i}" for i, name in enumerate(self._required)),
         ]
-        room = min(_MOST_BYTES_HELD, (protocol.memory_limit or 2**60) // 16) - self._context.bytes_held
-        if isinstance(self._engine, DuckEngine) and (n_bytes := self._placed.n_rows * len(listed) * 8) <= room:
-            self._context.bytes_held += n_bytes
-            self._kept = self._hold(self._engine, ", ".join(listed), room)
+        if isinstance(self._engine, DuckEngine):
+            self._kept = self._keep_locally(self._engine, listed)
         else:
             self._context.run_postponed()
-            scored = self._coded(cohort.fates.relation)
-            self._kept = self._engine.define("scored", f"select {', '.join(listed)} from {scored}", keep=True)
+            self._kept = self._engine.define("scored", self._coded(listed, cohort.fates.relation), keep=True)
 
-    def _hold(self, engine: DuckEngine, listed: str, room: int) -> str:
+    def _keep_locally(self, engine: DuckEngine, listed: list[str]) -> str:
+        context, cells = self._context, range(len(self._cohort.cells))
+        room = min(_MOST_BYTES_HELD, (context.protocol.memory_limit or 2**60) // 16)
         stays, n_stays = self._cohort.fates.with_numbers()
-        may_vouch = self._context.postponed and n_stays * len(self._cohort.cells) <= room
-        rows = engine.fetch(f"select {listed}{', serial' if may_vouch else ''} from {self._coded(stays)}")
-        if may_vouch:
-            self._is_sound = engine.later(partial(self._vouch, rows, n_stays))
-        self._held = packing.Grouped(rows.drop_columns(["serial"] if may_vouch else []))
-        return engine.register("scored", self._held.rows)
+        n_bytes = self._placed.n_rows * len(listed) * 8
+        holds = context.bytes_held + n_bytes <= room and len(cells) * n_stays <= room
+        n_at_once = max(room // (16 * n_stays), 1)
+        if not holds and len(cells) > _MOST_SCANS * n_at_once:
+            context.run_postponed()
+        serial = ["serial"] if context.postponed else []
+        query = self._coded(listed + serial, stays)
+        if holds:
+            context.bytes_held += n_bytes
+            rows = engine.fetch(query)
+            if serial:
+                self._is_sound = engine.later(partial(self._vouch, [(cells, rows)], n_stays))
+            self._held = packing.Grouped(rows.drop_columns(serial))
+            return engine.register("scored", self._held.rows)
 
-    def _vouch(self, rows: pa.Table, n_stays: int) -> bool:
+        name = engine.define("scored", query, keep=True)
+        if serial:
+            shares = (
+                (own, engine.fetch(f"select packed, serial, risk_0 from {name} where {packing.in_cells(own)}"))
+                for own in (cells[first : first + n_at_once] for first in cells[::n_at_once])
+            )
+            self._is_sound = engine.later(partial(self._vouch, shares, n_stays))
+        return name
+
+    def _vouch(self, shares: Iterable[tuple[range, pa.Table]], n_stays: int) -> bool:
         """If every prediction met a subject of its own in its cell, and lies in [0, 1], no check can fault it."""
-        risks = (chunk.to_numpy(zero_copy_only=False) for chunk in rows["risk_0"].drop_null().chunks if len(chunk))
-        return (
-            len(rows) == self._placed.n_rows
-            and all(risk.min() >= 0 and risk.max() <= 1 for risk in risks)
-            and not packing.has_repeat(rows, len(self._cohort.cells), n_stays)
-        )
+        n_rows = 0
+        for cells, rows in shares:
+            risks = (chunk.to_numpy() for chunk in rows["risk_0"].drop_null().chunks if len(chunk))
+            if not all(risk.min() >= 0 and risk.max() <= 1 for risk in risks) or packing.has_repeat(
+                rows, cells, n_stays
+            ):
+                return False
+            n_rows += len(rows)
+        return n_rows == self._placed.n_rows
 
     def _units(self) -> Units | None:
         context, stated = self._context, self._context.protocol.uncertainty
@@ -94,18 +114,18 @@ class Scored:
         )
         return units
 
-    def _coded(self, stays: str) -> str:
-        scored = self._cohort.scored(stays)
-        return f"{scored} left join {self._numbered} on unit_key = {unit_key(self._context)}" if self.units else scored
+    def _coded(self, listed: list[str], stays: str) -> str:
+        units = f"left join {self._numbered} on unit_key = {unit_key(self._context)}" if self.units else ""
+        return f"select {', '.join(listed)} from {self._cohort.scored(stays)} {units}"
 
     @property
     def columns(self) -> list[str]:
         """What a cell needs, beside its outcomes."""
         return [*self.weighing, *self._others]
 
-    def query(self, first_cell: int, last_cell: int) -> str:
+    def query(self, cells: range) -> str:
         listed = ", ".join(["packed", *self.columns])
-        return f"select {listed} from {self._kept} where {packing.is_evaluable(first_cell, last_cell)}"
+        return f"select {listed} from {self._kept} where {packing.is_evaluable(cells)}"
 
     @property
     def is_held(self) -> bool:
@@ -113,7 +133,7 @@ class Scored:
 
     def cells(self, numbers: list[int]) -> list[pa.Table]:
         """The evaluable rows of some neighbouring cells."""
-        grouped = self._held or packing.Grouped(self._engine.fetch(self.query(numbers[0], numbers[-1])))
+        grouped = self._held or packing.Grouped(self._engine.fetch(self.query(range(numbers[0], numbers[-1] + 1))))
         return grouped.cells(numbers, self.columns)
 
     def alike(self, position: int) -> str:

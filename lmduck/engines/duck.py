@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -15,12 +15,12 @@ import pyarrow as pa
 from lmduck.engines import macros
 from lmduck.engines.base import Engine
 from lmduck.engines.calculator import as_rows
+from lmduck.engines.lanes import Connection, Lanes
 from lmduck.engines.private import is_plain, private_database
 from lmduck.findings import InputError
 from lmduck.protocol import Protocol
 
 T = TypeVar("T")
-Connection = duckdb.DuckDBPyConnection
 
 OUT_OF_MEMORY = (
     "The run ran out of memory. Raise `memory_limit`, lower `threads`, or validate fewer landmarks or models at a time."
@@ -43,20 +43,15 @@ class DuckEngine(Engine):
         self._hashes_at_once = min(_HASHES_AT_ONCE, (protocol.memory_limit or 2**60) // 48)
         self._n_threads = protocol.workers
         self._n_kept: dict[str, int] = {}
-        self._loading, self._thread = threading.Lock(), threading.local()
-        self._started: list[Future[Any]] = []
-        # Planning a query, or reading a file of one row group, uses one core. A second connection fills the gaps.
+        self._loading = threading.Lock()
+        # Planning a query, or reading a file of one row group, uses one core. A side connection fills the gaps.
         # It cannot see temporary objects, so it needs a database in which nothing else lives.
-        has_helper = not borrowed and is_plain(protocol) and protocol.workers > 1
-        self._temp = "" if has_helper else "temp "
+        has_side = not borrowed and is_plain(protocol) and protocol.workers > 1
+        self._temp = "" if has_side else "temp "
         with ExitStack() as stack:
             self._cleanup = stack
-            self._connection, self._loaded = (
-                (borrowed, set()) if borrowed else stack.enter_context(private_database(protocol))
-            )
-            self._helper = stack.enter_context(self._connection.cursor()) if has_helper else None
-            self._worker = stack.enter_context(ThreadPoolExecutor(1, "lmduck-sql"))
-            self._helper_worker = stack.enter_context(ThreadPoolExecutor(1, "lmduck-helper"))
+            main, self._loaded = (borrowed, set()) if borrowed else stack.enter_context(private_database(protocol))
+            self._lanes = Lanes(main, stack.enter_context(main.cursor()) if has_side else None)
             if protocol.database:
                 self.execute(f"attach {macros.literal(protocol.database)} as source (read_only); use source")
             if not borrowed:
@@ -70,30 +65,22 @@ class DuckEngine(Engine):
         settings = [f"disabled_optimizers = '{'' if is_selective else 'join_filter_pushdown'}'"]
         settings += ["timezone = 'UTC'"] if has_own_sql else []
         self.execute("; ".join(f"set global {setting}" for setting in settings))
-        if self._helper:
-            self._helper.execute("set enable_progress_bar = false")
+        if self._lanes.side:
+            self._lanes.side.execute("set enable_progress_bar = false")
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
         return self._run(lambda connection: connection.execute(sql).fetchall())
 
     def later(self, work: Callable[[], T]) -> Callable[[], T]:
-        if not self._helper:
-            return super().later(work)
-
-        def on_helper() -> T:
-            self._thread.is_helper = True
-            return work()
-
-        self._started.append(started := self._helper_worker.submit(on_helper))
-        return started.result
+        return self._lanes.start(work).result if self._lanes.side else super().later(work)
 
     def register(self, label: str, data: Any) -> str:
         """Name Arrow data, without copying it."""
         name = self.new_name(label)
         self._run(lambda connection: connection.register(name, data))
-        self._undo(self._connection.unregister, name)
-        if self._helper and isinstance(data, pa.Table):
-            self.later(partial(self._helper.register, name, data))
+        self._undo(self._lanes.main.unregister, name)
+        if self._lanes.side and isinstance(data, pa.Table):
+            self.later(partial(self._lanes.side.register, name, data))
         return name
 
     def release(self, name: str) -> None:
@@ -129,7 +116,7 @@ class DuckEngine(Engine):
         return f"cast(rowid % {n_rows} as integer)", n_rows
 
     def _keep(self, name: str, sql: str) -> None:
-        self._undo(self._connection.execute, f"drop table if exists {name}")
+        self._undo(self._lanes.main.execute, f"drop table if exists {name}")
         created = self.execute(f"create {self._temp}table {name} as {self._with_macros(self.standalone(sql))}")
         self._n_kept[name] = created[0][0]
 
@@ -146,14 +133,7 @@ class DuckEngine(Engine):
 
     def _run(self, work: Callable[[Connection], T]) -> T:
         try:
-            if self._helper and hasattr(self._thread, "is_helper"):
-                return work(self._helper)
-            # DuckDB hears Ctrl-C reliably only when the query is on another thread.
-            running = self._worker.submit(work, self._connection)
-            try:
-                return running.result()
-            finally:
-                _stop(running, self._connection)
+            return self._lanes.run(work)
         except duckdb.Error as error:
             raise self._explained(error) from None
 
@@ -175,15 +155,7 @@ class DuckEngine(Engine):
 
     def close(self) -> None:
         with self._cleanup:
-            for started in reversed(self._started):
-                _stop(started, self._helper or self._connection)
-
-
-def _stop(running: Future[Any], connection: Connection) -> None:
-    running.cancel()
-    while not running.done():
-        connection.interrupt()
-        wait([running], 0.05)
+            self._lanes.close()
 
 
 def _has_repeat_or_flag(hashes: pa.ChunkedArray, n_threads: int) -> bool:
