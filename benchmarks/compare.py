@@ -39,6 +39,7 @@ def against_peers(base: Shape, rscript: str | None) -> None:
     jobs = [
         ("Main job", base, {}, 1e-3),
         ("Shuffled rows, sparse ids", replace(base, shuffled=True), {}, 1e-3),
+        ("Predictions in order of subject", replace(base, by_subject=True), {}, 1e-3),
         ("All-distinct times", replace(base, distinct_times=True), {}, 1e-6),
         ("Text ids", replace(base, text_ids=True), {}, 1e-3),
         ("Every default metric", base, {"metrics": None}, 1e-3),

@@ -40,10 +40,10 @@ class Cohort:
         may_collapse = self._one_stay and set(read.values()) <= set(HISTORY_INPUTS)
         return self._unscored(self.fates.collapsed(list(read)) if may_collapse else self.fates.relation, names)
 
-    def scored(self, stays: str) -> str:
+    def scored(self, serial: str | None = None) -> str:
         """Every subject in every cell for which they have a prediction."""
         assert self.placed
-        return self._coded(self.standing(self.with_stays(self.placed.wide, stays)))
+        return self._coded(self.standing(self.fates.paired(self.placed.wide, serial)))
 
     def everyone(self) -> str:
         """Every subject in every cell, with their predictions if they have any. Slower than census and scored."""
@@ -52,9 +52,6 @@ class Cohort:
         risks = f"left join {self.placed.wide} using (subject_id, cell, landmark, horizon)"
         pairs = self._engine.define("pairs", f"select * from {self._in_every_cell(self.fates.relation)} {risks}")
         return self._coded(self.standing(pairs))
-
-    def with_stays(self, predictions: str, stays: str) -> str:
-        return self._engine.define("pairs", f"select * from {predictions} inner join {stays} using (subject_id)")
 
     def standing(self, pairs: str) -> str:
         return self._engine.step("lm_cohort", pairs, self._one_stay)

@@ -41,12 +41,18 @@ class Fates:
         self.relation = engine.define("fates", f"select *, 1 as n_alike{fixed} from {kept}")
         self.clocks = clocks  # Each subject's time zero, unless it is the origin.
 
-    def with_numbers(self) -> tuple[str, int]:
-        """With `serial`, which counts the stays from 0, and their number."""
+    def numbering(self) -> tuple[str, int]:
+        """SQL that counts the stays from 0, and their number."""
         assert isinstance(self._engine, DuckEngine)
-        serial, n_stays = self._engine.numbered(self._kept)
-        listed = f"*, 1 as n_alike, {serial} as serial{self._fixed}"
-        return self._engine.define("fates", f"select {listed} from {self._kept}"), n_stays
+        return self._engine.numbered(self._kept)
+
+    def paired(self, predictions: str, serial: str | None = None) -> str:
+        """Each prediction with each stay of its subject. serial: SQL from `numbering`, to be carried as a column."""
+        stays = f"(select *, {serial} as serial from {self._kept}) as stays" if serial else self._kept
+        # The constants come after the join, which would otherwise store and copy them.
+        return self._engine.define(
+            "pairs", f"select *{self._fixed} from {predictions} inner join {stays} using (subject_id)"
+        )
 
     def collapsed(self, covariates: list[str]) -> str:
         """One row for all stays that are alike but for their subject, which is enough for counting."""

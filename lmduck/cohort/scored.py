@@ -61,19 +61,19 @@ class Scored:
             self._kept = self._keep_locally(self._engine, listed)
         else:
             self._context.run_postponed()
-            self._kept = self._engine.define("scored", self._coded(listed, cohort.fates.relation), keep=True)
+            self._kept = self._engine.define("scored", self._coded(listed), keep=True)
 
     def _keep_locally(self, engine: DuckEngine, listed: list[str]) -> str:
         context, cells = self._context, range(len(self._cohort.cells))
         room = min(_MOST_BYTES_HELD, (context.protocol.memory_limit or 2**60) // 16)
-        stays, n_stays = self._cohort.fates.with_numbers()
+        numbering, n_stays = self._cohort.fates.numbering()
         n_bytes = self._placed.n_rows * len(listed) * 8
         holds = context.bytes_held + n_bytes <= room and len(cells) * n_stays <= room
         n_at_once = max(room // (16 * n_stays), 1)
         if not holds and len(cells) > _MOST_SCANS * n_at_once:
             context.run_postponed()
         serial = ["serial"] if context.postponed else []
-        query = self._coded(listed + serial, stays)
+        query = self._coded(listed + serial, numbering)
         if holds:
             context.bytes_held += n_bytes
             rows = engine.fetch(query)
@@ -114,9 +114,9 @@ class Scored:
         )
         return units
 
-    def _coded(self, listed: list[str], stays: str) -> str:
+    def _coded(self, listed: list[str], serial: str | None = None) -> str:
         units = f"left join {self._numbered} on unit_key = {unit_key(self._context)}" if self.units else ""
-        return f"select {', '.join(listed)} from {self._cohort.scored(stays)} {units}"
+        return f"select {', '.join(listed)} from {self._cohort.scored(serial)} {units}"
 
     @property
     def columns(self) -> list[str]:
@@ -156,7 +156,7 @@ class Scored:
         if "predictions" in context.inputs and "sojourn" in context.inputs["predictions"].kinds:
             listed = "subject_id, landmark, horizon, stated_sojourn"
             stated = self._engine.define("stated", f"select {listed} from {self._placed.long}")
-            context.check("lm_check_sojourn", self._cohort.standing(self._cohort.with_stays(stated, stays)))
+            context.check("lm_check_sojourn", self._cohort.standing(self._cohort.fates.paired(stated)))
         if not n_rows:
             context.check("lm_check_match", self._placed.long, stays, label)
         elif label == "predictions" and n_rows < self._placed.n_rows:
