@@ -103,12 +103,19 @@ lm_stated_cohort as not materialized (select * from lm_cohort('lm_stated_pairs',
 lm_no_match as (select 1 as found where not exists (select 1 from lm_scored_once)),
 
 -- The two slow checks get rows only if they may find something.
-lm_maybe_repeated as (
-    select placed.subject_id, placed.sample as model, placed.landmark, placed.horizon
-    from lm_placed as placed cross join lm_any_repeat('lm_numbered') as repeats
+lm_maybe_unmatched as (
+    select numbered.subject_id from lm_numbered as numbered cross join lm_no_match where numbered.risk is not null
 ),
 
-lm_maybe_unmatched as (select sampled.subject_id from lm_sampled as sampled cross join lm_no_match),
+lm_suspects as materialized (
+    select numbered.subject_id, numbered.sample from lm_numbered as numbered cross join lm_any_repeat('lm_numbered') as repeats
+),
+
+lm_maybe_repeated as (
+    select suspects.subject_id, samples.model, samples.landmark, samples.horizon
+    from lm_suspects as suspects
+    inner join lm_samples as samples on samples.sample = suspects.sample
+),
 
 lm_all_findings as (
     select * from query_table(findings_table) as findings
