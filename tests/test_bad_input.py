@@ -98,6 +98,21 @@ def test_a_duplicate_is_found_among_many_cells(tmp_path):
         assert_refused(data, {}, r"duplicate predictions.*1 (row|found).*subject 1", tmp_path)
 
 
+@pytest.mark.parametrize("dated", [False, True])
+def test_one_id_for_everybody_is_refused_before_any_join(dated):
+    n = 300_000
+    origin = np.datetime64("2020-01-01", "us") + np.arange(n) * np.timedelta64(1, "h")
+    times = {"origin": origin, "end": origin + np.timedelta64(9, "D")} if dated else {"end": np.full(n, 9.0)}
+    subjects = pa.table({"subject_id": np.ones(n, int), "died": pa.nulls(n, pa.float64()), **times})
+    with pytest.raises(lmduck.InputError, match="differs within a subject" if dated else "duplicate subjects"):
+        lmduck.validate(
+            subjects={"source": subjects, "exits": {"death": "died"}},
+            predictions=inputs()["predictions"],
+            target={"to_state": "death"},
+            time_unit="days",
+        )
+
+
 def test_faults_of_both_inputs_are_listed_together():
     audit = lmduck.check(**inputs([*FOLLOWUP, (6, -1.0, 1)], [*PREDICTIONS, (5, 0.0, 10.0, 2.0)]))
     assert set(audit.checks["rule"].to_pylist()) == {"backwards", "risk_range", "duplicate_prediction"}

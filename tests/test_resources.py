@@ -7,10 +7,12 @@ import stat
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 import pytest
 from support import PBC, assert_same, cohort
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import lmduck
 
@@ -43,6 +45,16 @@ def test_a_duplicate_is_found_in_rows_that_are_checked_in_shares(extract, row):
     query = f"from '{extract}/predictions.parquet' where landmark % 5 = 4 or landmark = 0 union all values ({row})"
     with pytest.raises(lmduck.InputError, match="duplicate predictions"):
         lmduck.validate(extract / "protocol.toml", predictions={"query": query}, memory_limit="200MB", threads=2)
+
+
+def test_runs_side_by_side_agree_and_leave_blas_as_it_was():
+    jobs = [cohort(seed, models="a") for seed in range(3)]
+    alone = [lmduck.validate(**job).metrics for job in jobs]
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+        before = threadpool_info()
+        for result, expected in zip(pool.map(lambda job: lmduck.validate(**job), jobs * 8), alone * 8, strict=True):
+            assert_same(result.metrics, expected)
+        assert threadpool_info() == before
 
 
 def test_running_out_of_memory_says_what_to_change(tmp_path):

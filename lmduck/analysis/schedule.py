@@ -4,28 +4,23 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import cache
 from itertools import groupby
-
-from threadpoolctl import ThreadpoolController
 
 from lmduck.analysis.cell import CellRows, FinishedCell, finish_cells
 from lmduck.analysis.feed import Batch, packed
 from lmduck.analysis.plan import Plan
 from lmduck.analysis.series import Counts, Output, summarise_series
-from lmduck.analysis.threads import Threads
+from lmduck.analysis.threads import Threads, one_blas_thread
 from lmduck.progress import Progress
 
 _ROWS_A_JOB = 200_000
-_libraries = cache(ThreadpoolController)
 
 
 @contextmanager
 def _pool(workers: int) -> Iterator[ThreadPoolExecutor]:
     pool = ThreadPoolExecutor(workers, "lmduck-cell")
     try:
-        # BLAS's own threads would fight ours, and spin between calls.
-        with _libraries().limit(limits=1, user_api="blas"):
+        with one_blas_thread:
             yield pool
     finally:
         # After an error or Ctrl-C, work that has not begun never does.

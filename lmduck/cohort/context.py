@@ -95,13 +95,9 @@ class Context:
     def stop_on_errors(self) -> None:
         while self._running:
             self.record(self._running.pop(0)())
-        if self.has_errors:
+        if any(finding.severity == "error" for finding in self.findings):
             self.run_postponed()
         refuse_errors(self.findings)
-
-    @property
-    def has_errors(self) -> bool:
-        return any(finding.severity == "error" for finding in self.findings)
 
     def refuse_rows(self, relation: str, example: str, finding: Finding) -> None:
         """Record an error if a relation has any rows. For rules about columns that the protocol picks."""

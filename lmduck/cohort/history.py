@@ -1,7 +1,6 @@
 """Every shape of history as checked, linked stays, and then what lies ahead of each for a target."""
 
 from collections.abc import Callable
-from functools import partial
 
 import pyarrow as pa
 
@@ -66,11 +65,12 @@ class History:
         self._context, self._engine, self._stated = context, context.engine, context.protocol.target
         self.one_stay = "followup" in context.inputs
         self._states: Callable[[], pa.Table]  # Of lm_codes or lm_states.
-        if subjects := context.inputs.get("subjects"):
-            context.check_if(
-                partial(self._engine.may_repeat, subjects.relation, "subject_id"),
-                call("lm_check_unique_subjects", subjects.relation, "subjects"),
-            )
+        if (subjects := context.inputs.get("subjects")) and self._engine.may_repeat(subjects.relation, "subject_id"):
+            # At once, since repeated ids would multiply the rows of every join.
+            faults = self._engine.rows(call("lm_check_unique_subjects", subjects.relation, "subjects"))
+            context.record(faults)
+            if faults:
+                context.stop_on_errors()
         if self.one_stay:
             self.stays = self._from_followup()
         else:

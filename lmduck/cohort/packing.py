@@ -1,4 +1,7 @@
-"""A scored row's cell, status and outcome as one number. Each stored column costs about as much as a join."""
+"""A scored row's cell, status and outcome as one number. Each stored column costs about as much as a join.
+
+Bits 0 and 1 hold the outcome, bits 2 to 5 the status, and the rest the cell.
+"""
 
 import numpy as np
 import pyarrow as pa

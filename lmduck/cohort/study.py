@@ -82,7 +82,10 @@ def _context(engine: Engine, protocol: Protocol, findings: list[Finding], all_co
     covariates = {normalised(covariate.name): covariate for typed in inputs.values() for covariate in typed.covariates}
     context = Context(engine, protocol, inputs, Timeline(engine, protocol, inputs), findings, covariates)
     context.end_of_day = protocol.dates == "end_of_day"
-    findings += context.timeline.check()
+    if faults := context.timeline.check():
+        # At once, since several origins would multiply a subject's rows.
+        findings += faults
+        context.stop_on_errors()
     known = [name for typed in inputs.values() for name in typed.other_columns]
     if protocol.measurements and (in_use or all_covariates):
         known += logs.find_measurements(context, None if all_covariates else in_use)

@@ -24,7 +24,10 @@ class Blocks(NamedTuple):
 
     @classmethod
     def of(cls, outcome: Ints) -> "Blocks":
-        return cls(int(np.count_nonzero(outcome == EVENT_FREE)), int(np.count_nonzero(outcome)), len(outcome))
+        is_free = outcome == EVENT_FREE
+        blocks = cls(int(np.count_nonzero(is_free)), int(np.count_nonzero(outcome)), len(outcome))
+        assert is_free[: blocks.n_event_free].all() and not outcome[blocks.censored].any(), "See block_order."
+        return blocks
 
     @property
     def known(self) -> slice:
