@@ -47,6 +47,15 @@ def test_a_duplicate_is_found_in_rows_that_are_checked_in_shares(extract, row):
         lmduck.validate(extract / "protocol.toml", predictions={"query": query}, memory_limit="200MB", threads=2)
 
 
+def test_a_cell_is_the_same_among_hundreds():
+    landmarks = [i / 200 for i in range(520)]
+    data = cohort(3, landmarks=landmarks, models="a") | {"metrics": ["observed", "auc", "brier"]}
+    together = lmduck.validate(**data).metrics
+    for landmark in (landmarks[0], landmarks[511], landmarks[519]):
+        own = together.filter(together["landmark"].to_numpy() == landmark)
+        assert_same(own, lmduck.validate(**data, landmarks=[landmark]).metrics)
+
+
 def test_runs_side_by_side_agree_and_leave_blas_as_it_was():
     jobs = [cohort(seed, models="a") for seed in range(3)]
     alone = [lmduck.validate(**job).metrics for job in jobs]

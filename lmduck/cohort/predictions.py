@@ -105,6 +105,7 @@ class Predictions(Risks):
         used = [(numbers[pair], row) for row in survey if (pair := (row["landmark"], row["horizon"])) in numbers]
         present = {(number, row["model"]) for number, row in used if row["n_risks"]}
         if len(used) < len(survey) or not all(row["n_risks"] for row in survey):
+            self._engine.expect_unmatched()
             self._context.run_postponed()
         if not present:
             pairs = ", ".join(dict.fromkeys(f"({row['landmark']:g}, {row['horizon']:g})" for row in survey[:8]))

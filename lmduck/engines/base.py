@@ -89,6 +89,9 @@ class Engine(ABC):
         """False only if the key columns are surely unique and no row meets `or_any`, which spares the full checks."""
         return True
 
+    def expect_unmatched(self) -> None:  # noqa: B027
+        """A hint that many rows will find no partner in a join."""
+
     def limit_memory(self, n_bytes: int) -> None:
         raise NotImplementedError("Only a private DuckDB takes a memory limit.")
 

@@ -42,11 +42,12 @@ class DuckEngine(Engine):
         super().__init__()
         self._hashes_at_once = min(_HASHES_AT_ONCE, (protocol.memory_limit or 2**60) // 48)
         self._n_threads = protocol.workers
+        self._is_private = borrowed is None
         self._n_kept: dict[str, int] = {}
         self._loading = threading.Lock()
         # Planning a query, or reading a file of one row group, uses one core. A side connection fills the gaps.
         # It cannot see temporary objects, so it needs a database in which nothing else lives.
-        has_side = not borrowed and is_plain(protocol) and protocol.workers > 1
+        has_side = self._is_private and is_plain(protocol) and protocol.workers > 1
         self._temp = "" if has_side else "temp "
         with ExitStack() as stack:
             self._cleanup = stack
@@ -54,19 +55,24 @@ class DuckEngine(Engine):
             self._lanes = Lanes(main, stack.enter_context(main.cursor()) if has_side else None)
             if protocol.database:
                 self.execute(f"attach {macros.literal(protocol.database)} as source (read_only); use source")
-            if not borrowed:
+            if self._is_private:
                 self._configure(protocol)
             self._cleanup = stack.pop_all()
 
     def _configure(self, protocol: Protocol) -> None:
         has_own_sql = any(given.query or given.where for given in protocol.inputs.values())
         # Filtering a scan by the other side of its join pays only if some rows have no partner.
-        is_selective = has_own_sql or protocol.database or (protocol.predictions and protocol.landmarks)
-        settings = [f"disabled_optimizers = '{'' if is_selective else 'join_filter_pushdown'}'"]
-        settings += ["timezone = 'UTC'"] if has_own_sql else []
-        self.execute("; ".join(f"set global {setting}" for setting in settings))
+        self.execute("set global disabled_optimizers = 'join_filter_pushdown'")
+        if has_own_sql or protocol.database:
+            self.expect_unmatched()
+        if has_own_sql:
+            self.execute("set global timezone = 'UTC'")
         if self._lanes.side:
             self._lanes.side.execute("set enable_progress_bar = false")
+
+    def expect_unmatched(self) -> None:
+        if self._is_private:
+            self.execute("reset global disabled_optimizers")
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
         return self._run(lambda connection: connection.execute(sql).fetchall())
