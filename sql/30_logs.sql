@@ -3,10 +3,12 @@
 -- measurement and a null horizon serves every horizon; cells (cell, landmark, horizon).
 
 -- The newest entry of each (subject_id, name, cell), if it is no older than max_age.
--- An entry counts once both its time and its `available` have passed. Each must have a value or no time.
+-- An entry counts once both its time and its `available` have passed. One with a time and no value does not.
 create or replace temp macro lm_newest(log_table, cells_table, max_age) as table
 with lm_issued as not materialized (
-    select entries.*, greatest(entries.time, entries.available) as usable from query_table(log_table) as entries
+    select entries.*, greatest(entries.time, entries.available) as usable
+    from query_table(log_table) as entries
+    where entries.value is not null or entries.time is null
 )
 
 select

@@ -34,8 +34,6 @@ lm_own_log as (
     from lm_given_log as given
 ),
 
-lm_valued_log as not materialized (from lm_own_log as entries where entries.value is not null),
-
 lm_all_findings as (
     from lm_check_history('lm_linked', 'lm_own_states', from_state, to_state, kind, absorbing, 'origin')
     union all from lm_check_log('lm_own_log', 'measurements', 'name', 'value')
@@ -46,6 +44,6 @@ select
     coded.landmark, coded.subject_id, coded.sojourn, lm_outcome_name(coded.outcome) as outcome, coded.elapsed as time,
     latest.name, latest.value
 from lm_code('lm_pairs', 'lm_own_fates', kind, false, false, null, null) as coded
-left join lm_newest('lm_valued_log', 'lm_grid', max_age) as latest
+left join lm_newest('lm_own_log', 'lm_grid', max_age) as latest
     on latest.subject_id = coded.subject_id and latest.cell = coded.cell
 where coded.status >= 10 and (select lm_refuse(problems.problem) from lm_problems('lm_all_findings') as problems);

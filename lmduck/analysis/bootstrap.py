@@ -28,7 +28,7 @@ class _Resampler:
         self._walks = {
             (model, name): self._walk(model, name) for model in sample.risks for name in self._plan.places("rank")
         }
-        self._known = known = sample.blocks.known
+        known = sample.blocks.known
         self._recalibrations = {
             model: Recalibration(risk[known], sample.is_target[known])
             for model, risk in sample.risks.items()
@@ -50,7 +50,7 @@ class _Resampler:
             cutoff = self._plan.cutoff(formula.threshold or 0)
             table[:, column] = formula.terms[name].values(sample.is_target, sample.risks[model], cutoff)
         if weighted:
-            table[sample.censored] = 0
+            table[sample.blocks.censored] = 0
         return table
 
     def _walk(self, model: int, metric: str) -> tuple[Ints, np.ndarray, np.ndarray]:
@@ -103,7 +103,7 @@ class _Resampler:
             single = table[:, columns].T.take(row, axis=1)
             drawn = np.ascontiguousarray(counts[:, columns].T)
             if model in self._recalibrations:
-                weights = single[:, self._known] * drawn[:, self._known]
+                weights = single[:, sample.blocks.known] * drawn[:, sample.blocks.known]
                 for name, place in plan.places("logistic").items():
                     yield (
                         place,

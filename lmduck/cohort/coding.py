@@ -14,9 +14,8 @@ ELIGIBLE_FROM, EVALUABLE = 10, 13
 
 class Cohort:
     def __init__(self, context: Context, fates: Fates, risks: Risks | None, target: Target) -> None:
-        self.context, self.target, self._one_stay = context, target, "followup" in context.inputs
+        self.context, self.target, self.fates = context, target, fates
         self._engine, self._protocol = context.engine, context.protocol
-        self.fates = fates
         self.placed = risks.place(target, self.fates.clocks) if risks else None
         if self.placed:
             self.cells, self.models = self.placed.cells, self.placed.models
@@ -37,7 +36,7 @@ class Cohort:
         """Follow-up times repeat, so stays that are alike are coded once unless a subject's identity matters."""
         names = names_in_flow(self._protocol)
         read = {covariate.column: covariate.input for covariate in map(self.context.covariate, names)}
-        may_collapse = self._one_stay and set(read.values()) <= set(HISTORY_INPUTS)
+        may_collapse = self.context.one_stay and set(read.values()) <= set(HISTORY_INPUTS)
         return self._unscored(self.fates.collapsed(list(read)) if may_collapse else self.fates.relation, names)
 
     def scored(self, serial: str | None = None) -> str:
@@ -54,7 +53,7 @@ class Cohort:
         return self._coded(self.standing(pairs))
 
     def standing(self, pairs: str) -> str:
-        return self._engine.step("lm_cohort", pairs, self._one_stay)
+        return self._engine.step("lm_cohort", pairs, self.context.one_stay)
 
     def _in_every_cell(self, stays: str) -> str:
         return self._engine.define("pairs", f"select * from {stays} cross join {self._grid}")

@@ -38,6 +38,11 @@ class Context:
     # Checks that a later step can make needless. They run if it cannot, or if any other check fails.
     postponed: list[Callable[[], None]] = field(default_factory=list, init=False)
 
+    @property
+    def one_stay(self) -> bool:
+        """Whether each subject has a single stay."""
+        return "followup" in self.inputs
+
     def covariate(self, name: str) -> Covariate:
         return self.covariates[normalised(name)]
 

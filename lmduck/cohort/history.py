@@ -63,7 +63,7 @@ class Fates:
 class History:
     def __init__(self, context: Context) -> None:
         self._context, self._engine, self._stated = context, context.engine, context.protocol.target
-        self.one_stay = "followup" in context.inputs
+        self._one_stay = context.one_stay
         self._states: Callable[[], pa.Table]  # Of lm_codes or lm_states.
         if (subjects := context.inputs.get("subjects")) and self._engine.may_repeat(subjects.relation, "subject_id"):
             # At once, since repeated ids would multiply the rows of every join.
@@ -71,7 +71,7 @@ class History:
             context.record(faults)
             if faults:
                 context.stop_on_errors()
-        if self.one_stay:
+        if self._one_stay:
             self.stays = self._from_followup()
         else:
             self.stays = self._from_stays() if "stays" in context.inputs else self._from_events()
@@ -79,11 +79,11 @@ class History:
             states = self._engine.fetch(call("lm_states", self.stays, listed or [], listed is not None))
             self._states = lambda: states
         # Every exit from `followup` is final, so there the list is not read.
-        absorbing = [] if self.one_stay else self.absorbing()
+        absorbing = [] if self._one_stay else self.absorbing()
         self._roles = self._engine.constants(
             "absorbing", "name, is_absorbing", [(name, True) for name in absorbing or [""]]
         )
-        if "stays" in context.inputs or (self._stated.absorbing and not self.one_stay):
+        if "stays" in context.inputs or (self._stated.absorbing and not self._one_stay):
             context.check("lm_check_absorbing", self.stays, self._roles)
         if columns := context.columns_from("subjects"):
             details = (
@@ -160,7 +160,7 @@ class History:
 
     def check_target(self, target: Target, is_stated: bool) -> None:
         stated, ends = self._stated, list(target.to_states)
-        if self.one_stay:
+        if self._one_stay:
             faults = calculate_rows(
                 "lm_check_codes", self._states(), ends, is_stated, self._censored, stated.censored is not None
             )
@@ -191,7 +191,7 @@ class History:
         else:
             stays = engine.define("clocked", f"select *, cast(0 as double) as clock_zero from {stays}")
         exits = engine.step("lm_exits", stays, self._roles, target.from_state, target.to_states, target.kind)
-        fates = engine.step("lm_fates", exits, self.one_stay)
+        fates = engine.step("lm_fates", exits, self._one_stay)
         fixed = self._fixed_columns(target)
         varying = [name for name in _FATES if name not in fixed]
         kept = engine.define("fates", f"select {', '.join(varying)}{covariates} from {fates}", keep=True)
@@ -206,13 +206,13 @@ class History:
             fixed["clock_zero"] = "cast(0 as double)"
         if target.kind != "occupy":
             fixed |= {"in_target": "false", "ends_in_target": "false"}
-        if self.one_stay:
+        if self._one_stay:
             fixed |= {
                 "stay_number": "1",
                 "next_start": NO_TIME,
                 "fate_time": "stop",
                 "status_during": "cast(11 as smallint)",
             }
-        if self.one_stay and "entry" not in self._context.inputs["followup"].kinds:
+        if self._one_stay and "entry" not in self._context.inputs["followup"].kinds:
             fixed["start"] = "cast(0 as double)"
         return fixed

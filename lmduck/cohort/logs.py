@@ -87,8 +87,7 @@ def measurements_at_landmarks(context: Context, cells: str, last_landmark: float
     assert given
     log = on_clock(context, "measurements", clocks)
     check_conflicts(context, "measurements", log, last_landmark)
-    valued = engine.define("valued", f"select * from {log} where value is not null")
-    latest = engine.step("lm_newest", valued, cells, float("inf") if given.max_age is None else given.max_age)
+    latest = engine.step("lm_newest", log, cells, float("inf") if given.max_age is None else given.max_age)
     covariates = {key: context.covariates[key] for key in context.measured}
     times = {
         key: f"case when list_contains({literal(names)}, name) then time end" for key, names in context.measured.items()

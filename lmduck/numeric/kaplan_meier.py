@@ -20,8 +20,8 @@ def _curve(steps: Steps, n_known: Floats, n_censored: Floats) -> tuple[Floats, F
 class KaplanMeier(CensoringModel):
     def __init__(self, steps: Steps) -> None:
         self.steps = steps
-        self.at_risk, self._hazard, self.survival = _curve(steps, steps.n_known, steps.n_censored)
-        self._n_going_on = np.maximum(self.at_risk - steps.n_censored, 1)
+        at_risk, self._hazard, self.survival = _curve(steps, steps.n_known, steps.n_censored)
+        self._n_going_on = np.maximum(at_risk - steps.n_censored, 1)
         self.weights = steps.of_subjects(ratio(1, self.survival, 0))
         self.weights[steps.blocks.censored] = 0
 
