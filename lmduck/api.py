@@ -12,7 +12,8 @@ import pyarrow as pa
 from lmduck.engines import macros
 from lmduck.findings import DataWarning, Finding, InputError, grouped_warnings
 from lmduck.output import text
-from lmduck.protocol import Censoring, Uncertainty, load
+from lmduck.protocol import Censoring, Uncertainty
+from lmduck.protocol_reader import load
 from lmduck.result import Result
 from lmduck.run.flow import checked_flow, flow_table
 from lmduck.run.rows import landmark_rows, stories

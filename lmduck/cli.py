@@ -86,7 +86,7 @@ def _validate(
     protocol: Path | None, keys: dict[str, Any], out: Path | None, strict: bool = False, **extras: bool
 ) -> None:
     from lmduck.output import text
-    from lmduck.protocol import load
+    from lmduck.protocol_reader import load
     from lmduck.result import Result
     from lmduck.run.validation import run
 
@@ -167,7 +167,7 @@ def check(protocol: Path | None, keys: dict[str, Any]) -> None:
 def explain(protocol: Path | None, keys: dict[str, Any], subject: str, plot: Path | None) -> None:
     """Show one subject's status, score, outcome and weight."""
     from lmduck.output import text
-    from lmduck.protocol import load
+    from lmduck.protocol_reader import load
     from lmduck.run.rows import stories
 
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):

@@ -15,7 +15,8 @@ from lmduck.inputs.kinds import MOMENTS
 from lmduck.inputs.typed import load_inputs
 from lmduck.numeric.arrays import Floats
 from lmduck.numeric.logistic import expit, logit
-from lmduck.protocol import Protocol, load
+from lmduck.protocol import Protocol
+from lmduck.protocol_reader import load
 from lmduck.run.validation import Run, run
 
 _COEFFICIENTS = ("recalibration_intercept", "calibration_slope")

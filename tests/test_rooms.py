@@ -23,11 +23,14 @@ MAY_IMPORT = {
     "output": SHARED | {"scratch", "numeric.arrays", "inputs.names"},
     "run": SHARED
     | {"plan", "progress", "numeric", "estimate", "compare", "study", "engines", "inputs.fingerprints", "inputs.kinds"},
-    "recalibration.py": SHARED | {"numeric", "engines", "inputs", "run"},
+    "protocol.py": {"catalogue", "findings", "limits"},
+    "protocol_reader.py": {"findings", "protocol"},
+    "recalibration.py": SHARED | {"protocol_reader", "numeric", "engines", "inputs", "run"},
     "result.py": SHARED | {"run", "recalibration", "compare", "output"},
     "saved.py": SHARED | {"output.files", "output.provenance"},
     "combination.py": SHARED | {"saved", "compare", "output"},
-    "api.py": SHARED | {"run", "result", "saved", "combination", "output", "handover", "engines.macros"},
+    "api.py": SHARED
+    | {"protocol_reader", "run", "result", "saved", "combination", "output", "handover", "engines.macros"},
 }
 
 
