@@ -151,7 +151,7 @@ def sql_script(
             raise InputError(f"Macros exist only in DuckDB. Give a protocol to get its query for {dialect}.")
         if stages:
             raise InputError("`stages` needs a protocol, whose query it lays out.")
-        return macros.script(persistent=True) if persistent else macros.script()
+        return macros.script(persistent=persistent)
     if persistent:
         raise InputError("`persistent` stores the macros, and a protocol's query uses none. Give one or the other.")
     from lmduck.handover import standalone_query

@@ -8,8 +8,9 @@ from pathlib import Path
 from lmduck.engines.duck import DuckEngine
 from lmduck.engines.macros import literal, quoted
 from lmduck.findings import InputError
+from lmduck.inputs.formats import DATA_FILE
 from lmduck.inputs.names import normalised
-from lmduck.inputs.sources import DATA_FILE, open_source
+from lmduck.inputs.sources import open_source
 from lmduck.protocol import Input, Protocol
 from lmduck.usual_names import CLUES, Guess, first_of, guess_inputs, id_columns, patient_column
 

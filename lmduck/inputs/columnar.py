@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from lmduck.findings import InputError
+from lmduck.inputs.columns import Role
 from lmduck.inputs.folders import DataFile
-from lmduck.inputs.spelling import Role
 
 _MICROSECONDS = {"s": "* 1000000", "ms": "* 1000", "us": "", "ns": "// 1000"}
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from lmduck.engines.macros import literal
 from lmduck.findings import InputError
-from lmduck.inputs.spelling import Column, Kind, Role
+from lmduck.inputs.columns import Column, Kind, Role
 
 MOMENTS = ("date", "timestamp", "mixed", "zoned")
 FLOATS = ("float", "float32")

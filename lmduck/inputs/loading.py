@@ -3,11 +3,12 @@
 from lmduck.engines.base import Engine
 from lmduck.engines.macros import literal, quoted
 from lmduck.findings import Finding, InputError
+from lmduck.inputs.columns import Column, Role
 from lmduck.inputs.kinds import FLOATS, MOMENTS, NUMBERS, kind_of
 from lmduck.inputs.names import mentioned
 from lmduck.inputs.queries import one_statement, with_plain_names
 from lmduck.inputs.sources import Source
-from lmduck.inputs.spelling import Column, Role, Speller
+from lmduck.inputs.spelling import Speller
 from lmduck.protocol import Input
 
 # Beyond these, neighbouring whole numbers are one floating-point value.

@@ -12,9 +12,10 @@ from lmduck.engines.servers import AS_INTERVAL, AS_TEXT
 from lmduck.engines.table_names import name_parts
 from lmduck.findings import InputError
 from lmduck.inputs import columnar
+from lmduck.inputs.columns import Role
 from lmduck.inputs.names import plain_aliases
 from lmduck.inputs.sources import Source, names_a_table
-from lmduck.inputs.spelling import Role, Speller
+from lmduck.inputs.spelling import Speller
 from lmduck.protocol import Input
 
 

@@ -13,9 +13,10 @@ from lmduck.engines.pulling import PullingEngine
 from lmduck.engines.table_names import with_tables_replaced
 from lmduck.findings import InputError, refuse_errors
 from lmduck.inputs.folders import DataFile, stamp_of
+from lmduck.inputs.formats import DATA_FILE
 from lmduck.inputs.names import mentioned, normalised, plain_aliases
 from lmduck.inputs.pulled import Pulled, pulled_table
-from lmduck.inputs.sources import DATA_FILE, Relation, Source, names_a_table, open_files, table_on
+from lmduck.inputs.sources import Relation, Source, names_a_table, open_files, table_on
 from lmduck.protocol import Input
 
 # A string, with the reader function that it is passed to, if any; or a comment, whose quotes do not count.

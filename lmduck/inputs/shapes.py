@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from lmduck.findings import Finding, InputError, suggest
+from lmduck.inputs.columns import Role
 from lmduck.inputs.names import find, normalised
-from lmduck.inputs.spelling import Role
 from lmduck.protocol import Input
 
 REQUIRED: dict[str, dict[str, Role]] = {

@@ -20,13 +20,13 @@ from lmduck.engines.table_names import table_sql
 from lmduck.findings import Finding, InputError
 from lmduck.inputs import columnar, formats
 from lmduck.inputs.columnar import TypedFile
+from lmduck.inputs.columns import Kind, Role
 from lmduck.inputs.delimited import open_csv
 from lmduck.inputs.folders import DataFile, list_files
-from lmduck.inputs.formats import DATA_FILE as DATA_FILE
 from lmduck.inputs.frames import Frame
 from lmduck.inputs.names import find, normalised
 from lmduck.inputs.parquet import open_feather, open_parquet
-from lmduck.inputs.spelling import Kind, Role, Speller
+from lmduck.inputs.spelling import Speller
 from lmduck.inputs.spreadsheets import open_sheet
 from lmduck.inputs.statistical import open_statistical
 from lmduck.inputs.tabular import TextFile
@@ -256,7 +256,7 @@ def _select(columns: dict[str, str], relation: str) -> str:
 
 def names_a_table(source: Any) -> bool:
     """Rather than a file."""
-    return isinstance(source, str) and ('"' in source or not (DATA_FILE.fullmatch(source) or "/" in source))
+    return isinstance(source, str) and ('"' in source or not (formats.DATA_FILE.fullmatch(source) or "/" in source))
 
 
 def table_on(engine: Engine, name: str, label: str) -> str:

@@ -7,10 +7,8 @@ from lmduck.engines.base import Engine
 from lmduck.engines.macros import quoted
 from lmduck.findings import Finding
 from lmduck.inputs import durations, moments, numerals
-from lmduck.inputs.columns import Column, Complaint, Kind, Rivals, Role, Spelling, matches
+from lmduck.inputs.columns import Column, Complaint, Rivals, Role, Spelling, matches
 from lmduck.protocol import Input
-
-__all__ = ["Column", "Kind", "Role", "Speller"]
 
 # A sample only proposes spellings. Every value then has to fit.
 _SAMPLE = 200
@@ -23,7 +21,7 @@ class Speller:
         self._engine, self._relation, self._given, self._label = engine, relation, given, label
         self._delimiter = delimiter
         self._proven: set[str] = set()
-        self._pointed: dict[str, list[str]] = {}  # Columns whose points may all group thousands, with a sample.
+        self._may_group: dict[str, list[str]] = {}  # Columns whose points may all group thousands, with a sample.
         self.findings: list[Finding] = []
 
     def read(self, roles: dict[str, Role]) -> dict[str, Column]:
@@ -43,26 +41,26 @@ class Speller:
         if not sample:
             return {"": Spelling("cast(null as double)", "float")} if role in ("number", "time") else as_text
         if role == "key":
-            return self._gate(name, numerals.ids(text, sample))
+            return self._first_to_fit(name, numerals.ids(text, sample))
         if role == "number":
-            return self._gate(name, self._numbers(name, sample))
+            return self._first_to_fit(name, self._numbers(name, sample))
         if role != "time" and sample[0].lower() in ("true", "false"):
             truth = f"case lower({text}) when 'true' then true when 'false' then false end"
-            return self._gate(name, [{"": Spelling(truth, "boolean")}], may_fail=True) or as_text
+            return self._first_to_fit(name, [{"": Spelling(truth, "boolean")}], may_fail=True) or as_text
         if role == "label":
             return as_text
 
         dates = moments.Moments(self._engine, self._relation, text, sample, self._given).spellings(role == "time")
         if role != "time":
-            return self._gate(name, dates, may_fail=True) or self._covariate(name, role, sample) or as_text
+            return self._first_to_fit(name, dates, may_fail=True) or self._covariate(name, role, sample) or as_text
         if quickest := next(dates, None):
-            return self._gate(name, chain([quickest], dates))
+            return self._first_to_fit(name, chain([quickest], dates))
         if any(map(durations.LOOKS_LIKE.fullmatch, sample)):
-            return self._gate(name, [{"": durations.spelling(text)}])
-        return self._gate(name, self._numbers(name, sample))
+            return self._first_to_fit(name, [{"": durations.spelling(text)}])
+        return self._first_to_fit(name, self._numbers(name, sample))
 
-    def _gate(self, name: str, attempts: Iterable[Rivals], may_fail: bool = False) -> Rivals:
-        """The first spellings that give a value for every text. Any SQL that types a column has passed through here."""
+    def _first_to_fit(self, name: str, attempts: Iterable[Rivals], may_fail: bool = False) -> Rivals:
+        """The first spellings that give a value for every text. No column is typed without this check."""
         failures = []
         for rivals in attempts:
             fitting = {}
@@ -84,14 +82,14 @@ class Speller:
         """As numbers, unless that would change a code."""
         text = quoted(name)
         wholes = [{"": numerals.whole(text)}] if all(map(numerals.WHOLE.fullmatch, sample)) else []
-        if fitting := self._gate(name, wholes, may_fail=True):
+        if fitting := self._first_to_fit(name, wholes, may_fail=True):
             return fitting
         if not all(map(numerals.NUMBER.fullmatch, sample)):
             return {}
         has_long_forms = self._sample(name, f"not {matches(text, numerals.SHORTEST)}")
         if has_long_forms and self._sample(name, numerals.is_code(text, role == "quantity")):
             return {}
-        fitting = self._gate(name, self._numbers(name, sample), may_fail=True)
+        fitting = self._first_to_fit(name, self._numbers(name, sample), may_fail=True)
         if has_long_forms and role == "any" and any(self._merges(text, own.sql) for own in fitting.values()):
             return {}
         return fitting
@@ -112,19 +110,19 @@ class Speller:
             pointed = self._sample(name, f"contains({text}, '.')")
             proves_point = not all(map(numerals.POINT_MAY_GROUP.fullmatch, pointed))
             if pointed and not proves_point and not decimal:
-                self._pointed[name] = pointed
+                self._may_group[name] = pointed
             yield {"." if proves_point else "": numerals.plain(text)}
-        self._pointed.pop(name, None)
+        self._may_group.pop(name, None)
         yield from numerals.with_marks(text, sample, decimal)
 
     def _settle(self, name: str, fitting: Rivals) -> Spelling:
         proven = self._proven
         first = next(iter(fitting.values()))
-        if name in self._pointed and first.kind == "float" and (self._delimiter == ";" or "," in proven):
+        if name in self._may_group and first.kind == "float" and (self._delimiter == ";" or "," in proven):
             # 1.234 is usually just that. Between semicolons, or beside decimal commas, it may well be over a thousand.
-            fitting = self._gate(name, numerals.with_marks(quoted(name), [], None), may_fail=True) or fitting
+            fitting = self._first_to_fit(name, numerals.with_marks(quoted(name), [], None), may_fail=True) or fitting
             # Between commas, "1,2" may be a list. In a workbook, 1.234 may be a cell that holds a number; 1.230 not.
-            may_be_cells = self._delimiter is None and not any(value.endswith("0") for value in self._pointed[name])
+            may_be_cells = self._delimiter is None and not any(value.endswith("0") for value in self._may_group[name])
             proven = set() if self._delimiter == "," or may_be_cells else proven
         if len(settled := proven & fitting.keys()) == 1:
             return fitting[settled.pop()]

@@ -120,9 +120,9 @@ def _markup(path: Path, sheet: str) -> _Markup:
             for _, element in ElementTree.iterparse(stream):
                 if element.tag.endswith("}mergeCell"):
                     first, _, last = element.attrib["ref"].partition(":")
-                    if last and _number(last) > _number(first):
+                    if last and _row(last) > _row(first):
                         for position in range(_position(first), _position(last) + 1):
-                            markup.merged[position].add(_number(last))
+                            markup.merged[position].add(_row(last))
                 if not element.tag.endswith("}row"):
                     continue
                 number, position = int(element.get("r", number + 2)) - 1, -1
@@ -147,7 +147,7 @@ def _markup(path: Path, sheet: str) -> _Markup:
     return markup
 
 
-def _number(reference: str) -> int:
+def _row(reference: str) -> int:
     return int(re.sub(r"\D", "", reference)) - 1
 
 

@@ -10,6 +10,7 @@ from lmduck.engines.macros import literal, quoted
 from lmduck.engines.pulling import PullingEngine
 from lmduck.findings import Finding, InputError, refuse_errors
 from lmduck.inputs import owners, shapes
+from lmduck.inputs.columns import Column, Kind, Role
 from lmduck.inputs.folders import DataFile
 from lmduck.inputs.kinds import FLOATS, MOMENTS, as_covariate, as_moment, as_number, as_text, constant
 from lmduck.inputs.loading import Loaded
@@ -17,7 +18,6 @@ from lmduck.inputs.names import mentioned
 from lmduck.inputs.pulled import open_pulled
 from lmduck.inputs.queries import open_query
 from lmduck.inputs.sources import Source, open_source
-from lmduck.inputs.spelling import Column, Kind, Role
 from lmduck.protocol import Protocol
 
 # Their checks refuse a time of NaN. Elsewhere it becomes null, or it would pass for the latest of all times.

@@ -8,9 +8,9 @@ from lmduck.engines.macros import needed_by, quoted
 from lmduck.engines.table_names import table_sql, with_tables_replaced, with_words_folded
 from lmduck.findings import InputError
 from lmduck.inputs import shapes
+from lmduck.inputs.columns import Kind, Role
 from lmduck.inputs.queries import one_statement
 from lmduck.inputs.sources import Source, names_a_table
-from lmduck.inputs.spelling import Kind, Role
 from lmduck.inputs.typed import Typed
 from lmduck.protocol import Input, Protocol
 

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from lmduck.engines.macros import literal
 from lmduck.findings import InputError
+from lmduck.inputs.columns import Column
 from lmduck.inputs.kinds import MOMENTS, NUMBERS, as_text
-from lmduck.inputs.spelling import Column
 from lmduck.inputs.typed import Covariate
 from lmduck.protocol import AND, PERIODS, Protocol
 from lmduck.study.given import NO_NUMBER, NO_TEXT
