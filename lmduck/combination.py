@@ -18,8 +18,9 @@ from lmduck.compare import centres, criteria
 from lmduck.findings import InputError
 from lmduck.output import centres_text, files, text
 from lmduck.output.finished import FinishedTables
+from lmduck.output.places import Place
 from lmduck.output.provenance import FORMAT_VERSION
-from lmduck.output.shareable import Place, Shareable
+from lmduck.output.shareable import Shareable
 from lmduck.protocol import Criterion, Protocol, Report, Uncertainty
 from lmduck.saved import SavedResult, differences
 

@@ -1,24 +1,17 @@
 """The report's figures. Each gives a picture, or nothing where there is nothing that may be drawn."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-
-from markupsafe import Markup
 
 from lmduck.output import wording
-from lmduck.output.shareable import Curve, Place, Row, Shareable
+from lmduck.output.blocks import Picture
+from lmduck.output.places import Place, Row
+from lmduck.output.shareable import Shareable
+from lmduck.output.small_counts import Curve
 from lmduck.output.svg import N_STYLES, Axis, Chart
 
 _MOST_WITH_BARS = 16
 _MOST_CENTRES = 40
 _IDEAL = {"oe_ratio": 1.0, "calibration_slope": 1.0}
-
-
-@dataclass(frozen=True)
-class Picture:
-    caption: str
-    svg: Markup
-    legend: dict[str, str]
 
 
 def _picture(caption: str, chart: Chart) -> Picture:

@@ -5,10 +5,10 @@ from typing import Any
 
 from lmduck.catalogue import METRICS
 from lmduck.output import charts, text
+from lmduck.output.blocks import Block, Pictures, Table, page
 from lmduck.output.centres_text import HEADLINE
-from lmduck.output.report import page
-from lmduck.output.sections import Block, Pictures, Table
-from lmduck.output.shareable import Place, Row, Shareable
+from lmduck.output.places import Place, Row
+from lmduck.output.shareable import Shareable
 from lmduck.output.wording import HIDDEN, figure
 
 _LISTED = ("observed", "auc", "oe_ratio", "calibration_intercept", "calibration_slope", "brier")

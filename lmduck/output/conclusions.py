@@ -8,7 +8,8 @@ from statistics import NormalDist
 
 from lmduck.catalogue import SCORED
 from lmduck.output import text, wording
-from lmduck.output.shareable import Place, Row, Shareable
+from lmduck.output.places import Place, Row
+from lmduck.output.shareable import Shareable
 from lmduck.output.wording import figure, in_sentence, listed
 
 _MOST_MODELS = 3

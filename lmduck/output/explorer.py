@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from lmduck.output import wording
-from lmduck.output.sections import count_labels, horizon_title
-from lmduck.output.shareable import Curve, Place, Shareable
+from lmduck.output.places import Place
+from lmduck.output.shareable import Shareable
+from lmduck.output.small_counts import Curve
+from lmduck.output.wording import count_labels, horizon_title
 
 _FIGURE_BYTES, _CURVE_BYTES = 1_200_000, 700_000
 _MOST_POINTS, _MOST_STOPS = 30, 40

@@ -7,7 +7,8 @@ from matplotlib.ticker import MaxNLocator
 
 from lmduck.catalogue import METRICS
 from lmduck.findings import InputError, suggest
-from lmduck.output.shareable import Place, Shareable
+from lmduck.output.places import Place
+from lmduck.output.shareable import Shareable
 from lmduck.output.sheet import GREY, Sheet, plain, spread_out
 
 _MOST_CENTRES = 60

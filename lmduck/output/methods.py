@@ -1,6 +1,7 @@
 """The question and the methods, in plain words, from the protocol."""
 
-from lmduck.output.shareable import Place, Shareable
+from lmduck.output.places import Place
+from lmduck.output.shareable import Shareable
 from lmduck.output.wording import listed, quoted, times
 from lmduck.protocol import Daily, Grid, Protocol
 

@@ -12,7 +12,8 @@ from matplotlib.ticker import MaxNLocator
 
 from lmduck.catalogue import METRICS, SCORED, WATCHED
 from lmduck.findings import InputError, suggest
-from lmduck.output.shareable import Place, Row, Shareable
+from lmduck.output.places import Place, Row
+from lmduck.output.shareable import Shareable
 from lmduck.output.sheet import COLOURS, GREY, plain
 
 _MOST_PANELS = 24

@@ -1,19 +1,19 @@
 """The verdicts of monitoring and of criteria, in a line each."""
 
-from typing import Any
-
 import pyarrow as pa
+
+from lmduck.output.places import Row
 
 _MOST_LINES = 20
 
 
-def _series(row: dict[str, Any]) -> str:
+def _series(row: Row) -> str:
     keys = [f"{key} {row[key]:g}" for key in ("threshold", "landmark", "horizon") if row[key] is not None]
     keys += [f"{row['group']} = {row['level']}"] * (row["group"] != "all")
     return f"{row['metric']} of {row['model']} ({', '.join([row['target'], *keys])})"
 
 
-def alarm(row: dict[str, Any]) -> str:
+def alarm(row: Row) -> str:
     """For a row of `criteria` or of `monitor`."""
     if "period" not in row:
         return f"{_series(row)} does not meet its criterion, at {row['estimate']:.3g}"

@@ -12,7 +12,8 @@ from matplotlib.ticker import MaxNLocator
 from lmduck.catalogue import METRICS
 from lmduck.findings import InputError, suggest
 from lmduck.output import methods, text, wording
-from lmduck.output.shareable import Place, Shareable
+from lmduck.output.places import Place
+from lmduck.output.shareable import Shareable
 from lmduck.output.sheet import COLOURS, DASHES, GREY, Sheet, plain, spread_out
 
 MOST_PANELS = 20
@@ -231,7 +232,7 @@ def flow(view: Shareable, places: list[Place]) -> Figure:
     labels = [plain(methods.status_words(view, places[0].target, status)) for status in statuses]
     longest = max((n or 0 for counts in by_place for n in counts.values()), default=1) or 1
     for (axes, _), counts in zip(sheet.panels(places), by_place, strict=True):
-        sizes = [counts.get(status, view.rounded(0)) for status in statuses]
+        sizes = [counts.get(status, view.rule.rounded(0)) for status in statuses]
         colours = [COLOURS[0] if status == "evaluable" else "#BBBBBB" for status in statuses]
         bars = axes.barh(range(len(statuses)), [size or 0 for size in sizes], color=colours)
         axes.bar_label(bars, ["few" if size is None else f"{size:,}" for size in sizes], fontsize=8, padding=2)

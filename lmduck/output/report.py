@@ -3,33 +3,22 @@
 import base64
 import hashlib
 import re
-from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from lmduck.findings import Finding, grouped_warnings
-from lmduck.output import explorer, methods, sections, text, wording
+from lmduck.output import explorer, methods, run_tables, text, wording
+from lmduck.output.blocks import Block, Pictures, page
 from lmduck.output.conclusions import Conclusions
 from lmduck.output.finished import FinishedTables
-from lmduck.output.sections import SECTIONS, Block, HorizonView, Pictures, Table
-from lmduck.output.shareable import Count, Place, Shareable
+from lmduck.output.places import Place
+from lmduck.output.sections import SECTIONS, HorizonSections
+from lmduck.output.shareable import Shareable
 from lmduck.protocol import Report
 
 _MOST_HORIZONS, _MOST_PRINTED_HORIZONS = 6, 2
 _MOST_PRINTED_TARGETS = 2
-_MOST_PRINTED_CHECKS = 6
 _PRINTED_FOR_EACH_HORIZON = ("performance", "acting", "weights")
-
-
-def page(template: str, context: dict[str, Any]) -> str:
-    environment = Environment(
-        loader=PackageLoader("lmduck.output", ""), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.tests["count"] = lambda value: isinstance(value, Count)
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    return environment.get_template(template).render(context)
 
 
 def _where(view: Shareable, kind: list[Finding]) -> str:
@@ -42,19 +31,19 @@ def _where(view: Shareable, kind: list[Finding]) -> str:
     return f" ({'; '.join(parts)})" if parts else ""
 
 
-def _horizons(view: Shareable) -> list[HorizonView]:
+def _horizons(view: Shareable) -> list[HorizonSections]:
     cells: dict[tuple[str, float], list[Place]] = {}
     for place in view.every_place:
         if place.group == "all":
             cells.setdefault(place[:2], []).append(place)
     has_targets = len({target for target, _ in cells}) > 1
     return [
-        HorizonView(view, own, sections.horizon_title(view.protocol, own[0], has_targets), len(cells))
+        HorizonSections(view, own, wording.horizon_title(view.protocol, own[0], has_targets), len(cells))
         for own in cells.values()
     ]
 
 
-def _answers(view: Shareable, horizons: list[HorizonView]) -> list[dict[str, Any]]:
+def _answers(view: Shareable, horizons: list[HorizonSections]) -> list[dict[str, Any]]:
     """For each target, the question and what was found."""
     answers: list[dict[str, Any]] = []
     for target in dict.fromkeys(each.focus.target for each in horizons):
@@ -73,28 +62,18 @@ def _answers(view: Shareable, horizons: list[HorizonView]) -> list[dict[str, Any
     return answers
 
 
-def _section(view: Shareable, name: str, horizons: list[HorizonView]) -> list[tuple[str, list[Block], bool]]:
+def _section(view: Shareable, name: str, horizons: list[HorizonSections]) -> list[tuple[str, list[Block], bool]]:
     """Each horizon's title and blocks, and whether they go on paper."""
     parts = []
     if name == "flow":
         targets = dict.fromkeys(each.focus.target for each in horizons)
         for i, target in enumerate(targets):
-            parts.append((target * (len(targets) > 1), list[Block](sections.cohort(view, target)), i == 0))
+            parts.append((target * (len(targets) > 1), list[Block](run_tables.cohort(view, target)), i == 0))
     most_printed = _MOST_PRINTED_HORIZONS if name in _PRINTED_FOR_EACH_HORIZON else 1
     for i, each in enumerate(horizons):
         blocks = [block for block in getattr(each, name)() if not isinstance(block, Pictures) or block.pictures]
         parts.append((f"Horizon: {each.title}" * (len(horizons) > 1), blocks, i < most_printed))
     return [part for part in parts if part[1]]
-
-
-def _checks(view: Shareable, findings: tuple[Finding, ...]) -> Table:
-    rows = [
-        [wording.prose(f"{each.statement}. {each.remedy}"), "" if each.count is None else view.count(each.count)]
-        for each in findings
-        if each.landmark is None and each.group in (None, "all")
-    ]
-    table = Table("", ["Finding", "Rows"], [list(row) for row in dict.fromkeys(map(tuple, rows))])
-    return replace(table, printed=range(min(len(table.rows), _MOST_PRINTED_CHECKS)))
 
 
 def render(finished: FinishedTables, provenance: dict[str, Any]) -> str:
@@ -114,12 +93,12 @@ def render(finished: FinishedTables, provenance: dict[str, Any]) -> str:
     context = {
         "title": settings.title,
         "min_cell": view.min_cell,
-        "step": view.step,
+        "step": view.rule.step,
         "person_column": protocol.person_column,
         "answers": _answers(view, horizons),
         "level": None if protocol.uncertainty.method == "none" else f"{protocol.uncertainty.level * 100:g}%",
         "verdict": f"{text.overall_verdict(criteria)} One by one: {verdicts}." if verdicts else "",
-        "criteria": list(sections.criteria(view)),
+        "criteria": list(run_tables.criteria(view)),
         "warnings": [
             (wording.prose(kind[0].statement) + _where(view, kind), wording.prose(kind[0].remedy))
             for kind in grouped_warnings(finished.findings)
@@ -129,7 +108,7 @@ def render(finished: FinishedTables, provenance: dict[str, Any]) -> str:
         ],
         "n_horizons": len(horizons),
         "n_shown": len(shown),
-        "checks": _checks(view, finished.findings),
+        "checks": run_tables.checks(view, finished.findings),
         "notes": sorted(notes - {""}),
         "methods": methods.paragraph(protocol, list(finished.absorbing), provenance["versions"]["lmduck"]),
         "limitations": methods.limitations(protocol),

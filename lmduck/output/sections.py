@@ -1,19 +1,15 @@
-"""The tables and pictures in each section of the report."""
+"""The report's sections: the tables and pictures of each, for one target and horizon."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 from lmduck.catalogue import METRICS, SCORED, WATCHED
 from lmduck.output import charts, methods, text, wording
-from lmduck.output.charts import Picture
+from lmduck.output.blocks import MOST_PRINTED_ROWS, MOST_ROWS, Block, Picture, Pictures, Table, shortened
 from lmduck.output.conclusions import FAIRNESS
-from lmduck.output.shareable import Place, Row, Shareable
+from lmduck.output.places import Place, Row
+from lmduck.output.shareable import Shareable
 from lmduck.output.wording import HIDDEN, figure, label, spread_out
-from lmduck.protocol import Protocol
-from lmduck.tables import ALL_SUBJECTS, FOLLOW_UP
 
-_MOST_ROWS, _MOST_PRINTED_ROWS = 200, 12
 _MOST_IN_FOREST = 14
 _MOST_FLOW_COLUMNS = 6
 _WEIGHT_FIGURES = {
@@ -28,108 +24,12 @@ _OTHER_WEIGHTS = {
 }
 
 
-@dataclass(frozen=True)
-class Table:
-    caption: str
-    header: list[str]
-    rows: list[list[str]]
-    printed: Sequence[int] | None = None  # The numbers of the rows that go on paper, if not all do.
-    n_left_out: int = 0
-
-
-@dataclass(frozen=True)
-class Pictures:
-    title: str
-    pictures: list[Picture] = field(default_factory=list)
-    printed: Sequence[int] | None = None
-
-
-Block = Table | Pictures
-
-
-def horizon_title(protocol: Protocol, place: Place, has_targets: bool) -> str:
-    return f"{place.target}, " * has_targets + wording.times(protocol, [place.horizon])
-
-
-def count_labels(protocol: Protocol) -> dict[str, str]:
-    if not protocol.is_pooled:
-        return {"n_evaluable": "Subjects", "n_target": "Events"}
-    events = {"n_events": "Events"} if protocol.alerts else {"n_target": "Rows before an event"}
-    return {"n_subjects": "Subjects", "n_evaluable": "Rows"} | events
-
-
-def shortened(
-    caption: str, header: list[str], runs: list[list[list[str]]], most: int, most_rows: int = _MOST_ROWS
-) -> Iterator[Table]:
-    """runs: rows that belong together. A long table keeps some, evenly spaced, and has at most `most` rows on paper."""
-    if runs := [run for run in runs if run]:
-        length = max(map(len, runs))
-        kept = spread_out(runs, max(most_rows // length, 2))
-        on_paper = spread_out(range(len(kept)), max(most // length, 1) if most else 0)
-        owners = [i for i, run in enumerate(kept) for _ in run]
-        printed = [k for k, owner in enumerate(owners) if owner in on_paper][:most]
-        rows = [row for run in kept for row in run]
-        used = [i for i in range(len(header)) if any(row[i] for row in rows)]
-        header, rows = [header[i] for i in used], [[row[i] for i in used] for row in rows]
-        yield Table(caption, header, rows, printed, sum(map(len, runs)) - len(rows))
-
-
-def cohort(view: Shareable, target: str) -> Iterator[Table]:
-    rows = []
-    for row in view.cohort(target):
-        name = row["characteristic"]
-        if "months" in row:
-            rows.append(["Follow-up began", "", " to ".join(dict.fromkeys(row["months"]))])
-        elif "quartiles" in row:
-            lower, median, upper = (
-                f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" for value in row["quartiles"]
-            )
-            name = f"Length of follow-up, in {view.protocol.time_unit or 'time units'}" if name == FOLLOW_UP else name
-            rows.append([name, "median (quartiles)", f"{median} ({lower} to {upper})"])
-        elif name == ALL_SUBJECTS:
-            rows.append(["Subjects", "", row["n"]])
-            rows += [
-                [f"Distinct values of {column}", "", row["people"]]
-                for column in [view.protocol.person_column]
-                if column
-            ]
-        else:
-            rows.append([name, row["category"] + (f" ({row['share']:.0%})" if row["share"] else ""), row["n"]])
-    caption = "Everyone who was evaluated at least once, as they were the first time"
-    n_lines = Counter(row[0] for row in rows)
-    kept = sorted(rows, key=lambda row: n_lines[row[0]] > _MOST_PRINTED_ROWS)[:_MOST_ROWS]
-    printed = [i for i, row in enumerate(kept) if n_lines[row[0]] <= _MOST_PRINTED_ROWS][: 2 * _MOST_PRINTED_ROWS]
-    if rows:
-        yield Table(caption, ["Characteristic", "", "Value"], kept, printed, len(rows) - len(kept))
-
-
-def criteria(view: Shareable) -> Iterator[Table]:
-    rows, protocol = [], view.protocol
-    for row in view.criteria():
-        at = "" if row["threshold"] is None else f" at {row['threshold']:g}"
-        bounds = (
-            f"{word} {row[key]:g}" for word, key in (("at least", "min"), ("at most", "max")) if row[key] is not None
-        )
-        stated, place = f"{label(row['metric'])}{at} {' and '.join(bounds)}", Place.of(row)
-        if row["target"] is None:
-            rows.append([stated, "", "", "", "", "not computed", row["verdict"]])
-            continue
-        where = [wording.landmark(protocol, place), text.time(place.horizon), wording.subgroup(place), row["model"]]
-        rows.append([stated, *where, row.get("count") or (HIDDEN if row["is_hidden"] else figure(row)), row["verdict"]])
-    if rows:
-        rows.sort(key=lambda row: ["not met", row[-1], "met"].index(row[-1]) + (row[-1] == "met"))
-        caption = "A criterion is met, or not met, only if the whole interval says so. Those not met come first"
-        header = ["Criterion", "Landmark", "Horizon", "Who", "Model", "Result", "Verdict"]
-        kept = rows[:_MOST_ROWS]
-        yield Table(caption, header, kept, range(min(len(kept), _MOST_PRINTED_ROWS)), len(rows) - len(kept))
-
-
-class HorizonView:
+class HorizonSections:
     """One target and horizon. Each public method gives the blocks of the section of its name."""
 
     def __init__(self, view: Shareable, cells: list[Place], title: str, n_horizons: int) -> None:
         self.view, self.protocol, self.cells, self.title = view, view.protocol, cells, title
-        self._most_rows = _MOST_ROWS // min(n_horizons, 4)
+        self._most_rows = MOST_ROWS // min(n_horizons, 4)
         # The cell whose curves and subgroups are shown.
         self.focus = next((cell for cell in cells if not view.is_hidden(cell)), cells[0])
         self._at = f", at landmark {text.time(self.focus.landmark)}" * (len(cells) > 1)
@@ -152,7 +52,7 @@ class HorizonView:
         has_groups = any(place.group != "all" for place in places)
         has_landmarks = not (has_groups or protocol.is_pooled)
         has_thresholds = any(METRICS[name].takes_threshold for name in names)
-        counted = count_labels(protocol) if counts else {}
+        counted = wording.count_labels(protocol) if counts else {}
         runs = []
         for place in places:
             keys = [wording.subgroup(place)] * has_groups + [text.time(place.landmark)] * has_landmarks
@@ -171,7 +71,7 @@ class HorizonView:
         header = ["Subgroup"] * has_groups + ["Landmark"] * has_landmarks + list(counted.values())
         header += ["Model"] * self._has_models + ["Threshold"] * has_thresholds + [label(name) for name in names]
         # Some landmarks can stand for the rest, but no subgroup can stand for another.
-        most_printed = 2 * _MOST_IN_FOREST if has_groups else _MOST_PRINTED_ROWS
+        most_printed = 2 * _MOST_IN_FOREST if has_groups else MOST_PRINTED_ROWS
         yield from shortened(caption, header, runs, most_printed * on_paper, self._most_rows)
 
     def _series(self, places: Sequence[Place], table: str = "metrics", **wanted: object) -> dict[str, list[Row | None]]:
@@ -187,7 +87,7 @@ class HorizonView:
         rows = []
         for status in view.statuses(cells):
             name = methods.status_words(view, cells[0].target, status)
-            rows.append([name, *(line[status]["n"] if status in line else view.count(0) for line in lines)])
+            rows.append([name, *(line[status]["n"] if status in line else view.rule.count(0) for line in lines)])
         for count, name in methods.outcome_labels(view, cells[0].target).items():
             rows.append([f"\N{EM SPACE}{name}", *(view.counts(cell)[count] for cell in cells)])
         some = f", at {len(cells)} of the {len(self.cells)} landmarks" * (len(cells) < len(self.cells))
@@ -313,7 +213,7 @@ class HorizonView:
             "First changed",
         ]
         caption = f"Each period against the baseline{self._at}"
-        yield from shortened(caption, header, [lines], 2 * _MOST_PRINTED_ROWS)
+        yield from shortened(caption, header, [lines], 2 * MOST_PRINTED_ROWS)
         yield Pictures(f"Over time{self._at}", pictures, range(3))
 
     def centres(self) -> Iterator[Block]:
@@ -328,7 +228,7 @@ class HorizonView:
             if row["metric"] in ("observed", "auc", "oe_ratio", "calibration_slope")
         ]
         header = ["Metric", *["Model"] * self._has_models, "Centres used", "Mean of centres", "At a new centre"]
-        yield from shortened(f"Pooled by random effects{self._at}", header, [rows], _MOST_PRINTED_ROWS)
+        yield from shortened(f"Pooled by random effects{self._at}", header, [rows], MOST_PRINTED_ROWS)
         metrics = ("auc", "oe_ratio", "calibration_slope") if rows else ()
         yield Pictures(
             f"At each centre{self._at}",
@@ -342,7 +242,7 @@ class HorizonView:
             risks = {row["method"]: figure(row) for row in view.rows("sensitivity", cell, metric="observed")}
             weights = [
                 "" if (value := found.get(name)) is None
-                else view.count(round(value)) if name == "effective_sample_size"
+                else view.rule.count(round(value)) if name == "effective_sample_size"
                 else f"{value:.2f}"
                 for name in _WEIGHT_FIGURES
             ]  # fmt: skip
@@ -350,7 +250,7 @@ class HorizonView:
             runs.append([[wording.landmark(self.protocol, cell), *figures]] * any(figures))
         header = ["Landmark", *_WEIGHT_FIGURES.values(), *_OTHER_WEIGHTS.values()]
         yield from shortened(
-            "The weights, and the observed risk by other methods", header, runs, _MOST_PRINTED_ROWS // 2
+            "The weights, and the observed risk by other methods", header, runs, MOST_PRINTED_ROWS // 2
         )
 
 

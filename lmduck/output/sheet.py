@@ -11,7 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from lmduck.output import text
-from lmduck.output.shareable import Place, Shareable
+from lmduck.output.places import Place
+from lmduck.output.shareable import Shareable
 from lmduck.output.wording import spread_out as spread_out
 
 # Okabe and Ito's colours, backed by line styles and markers for print.

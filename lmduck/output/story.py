@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from lmduck.output import text
+from lmduck.output.places import Row
 from lmduck.output.sheet import COLOURS, GREY, plain
 from lmduck.protocol import Protocol
 
@@ -27,7 +28,7 @@ _MARKS: dict[str, dict[str, Any]] = {
 _AWAY = "#E6E6E6"
 
 
-def _scores(axes: Axes, rows: list[text.Row], when: str, thresholds: list[float]) -> None:
+def _scores(axes: Axes, rows: list[Row], when: str, thresholds: list[float]) -> None:
     rows = [row for row in rows if row["risk"] is not None]
     # A line joins only the scores of one stay.
     for _, stay in groupby(
@@ -48,7 +49,7 @@ def _scores(axes: Axes, rows: list[text.Row], when: str, thresholds: list[float]
     axes.set_ylim(bottom=min([0, *thresholds, *(row["risk"] for row in rows)]))
 
 
-def _moves(axes: Axes, stays: list[text.Row], start: str, stop: str, from_state: str | None, is_named: bool) -> None:
+def _moves(axes: Axes, stays: list[Row], start: str, stop: str, from_state: str | None, is_named: bool) -> None:
     moves = [(stays[0][start], stays[0]["state"])]
     for stay, following in zip(stays, [*stays[1:], None], strict=True):
         if from_state and stay["state"] != from_state:

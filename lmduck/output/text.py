@@ -13,9 +13,9 @@ from lmduck.catalogue import COUNTS, METRICS
 from lmduck.findings import Finding
 from lmduck.output import monitor_text
 from lmduck.output.finished import FinishedTables
+from lmduck.output.places import Row
 from lmduck.protocol import PERIODS
 
-Row = dict[str, Any]
 # A paragraph, or a table whose first row is its header.
 Block = str | list[list[str]]
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from lmduck.catalogue import METRICS
 from lmduck.output import text
-from lmduck.output.shareable import Place, Row
+from lmduck.output.places import Place, Row
 from lmduck.protocol import PERIODS, Protocol
 
 T = TypeVar("T")
@@ -76,6 +76,17 @@ def subgroup(place: Place) -> str:
     return (
         "Everyone" if place.group == "all" else f"{'period' if place.group == PERIODS else place.group}: {place.level}"
     )
+
+
+def horizon_title(protocol: Protocol, place: Place, has_targets: bool) -> str:
+    return f"{place.target}, " * has_targets + times(protocol, [place.horizon])
+
+
+def count_labels(protocol: Protocol) -> dict[str, str]:
+    if not protocol.is_pooled:
+        return {"n_evaluable": "Subjects", "n_target": "Events"}
+    events = {"n_events": "Events"} if protocol.alerts else {"n_target": "Rows before an event"}
+    return {"n_subjects": "Subjects", "n_evaluable": "Rows"} | events
 
 
 def is_points(protocol: Protocol, model: str) -> bool:

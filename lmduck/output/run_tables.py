@@ -1,0 +1,75 @@
+"""The report's tables that belong to no one horizon: the cohort, the criteria and the data checks."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lmduck.findings import Finding
+from lmduck.output import text, wording
+from lmduck.output.blocks import MOST_PRINTED_ROWS, MOST_ROWS, Table
+from lmduck.output.places import Place
+from lmduck.output.shareable import Shareable
+from lmduck.output.wording import HIDDEN, figure, label
+from lmduck.tables import ALL_SUBJECTS, FOLLOW_UP
+
+_MOST_PRINTED_CHECKS = 6
+
+
+def cohort(view: Shareable, target: str) -> Iterator[Table]:
+    rows = []
+    for row in view.cohort(target):
+        name = row["characteristic"]
+        if "months" in row:
+            rows.append(["Follow-up began", "", " to ".join(dict.fromkeys(row["months"]))])
+        elif "quartiles" in row:
+            lower, median, upper = (
+                f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}" for value in row["quartiles"]
+            )
+            name = f"Length of follow-up, in {view.protocol.time_unit or 'time units'}" if name == FOLLOW_UP else name
+            rows.append([name, "median (quartiles)", f"{median} ({lower} to {upper})"])
+        elif name == ALL_SUBJECTS:
+            rows.append(["Subjects", "", row["n"]])
+            rows += [
+                [f"Distinct values of {column}", "", row["people"]]
+                for column in [view.protocol.person_column]
+                if column
+            ]
+        else:
+            rows.append([name, row["category"] + (f" ({row['share']:.0%})" if row["share"] else ""), row["n"]])
+    caption = "Everyone who was evaluated at least once, as they were the first time"
+    n_lines = Counter(row[0] for row in rows)
+    kept = sorted(rows, key=lambda row: n_lines[row[0]] > MOST_PRINTED_ROWS)[:MOST_ROWS]
+    printed = [i for i, row in enumerate(kept) if n_lines[row[0]] <= MOST_PRINTED_ROWS][: 2 * MOST_PRINTED_ROWS]
+    if rows:
+        yield Table(caption, ["Characteristic", "", "Value"], kept, printed, len(rows) - len(kept))
+
+
+def criteria(view: Shareable) -> Iterator[Table]:
+    rows, protocol = [], view.protocol
+    for row in view.criteria():
+        at = "" if row["threshold"] is None else f" at {row['threshold']:g}"
+        bounds = (
+            f"{word} {row[key]:g}" for word, key in (("at least", "min"), ("at most", "max")) if row[key] is not None
+        )
+        stated, place = f"{label(row['metric'])}{at} {' and '.join(bounds)}", Place.of(row)
+        if row["target"] is None:
+            rows.append([stated, "", "", "", "", "not computed", row["verdict"]])
+            continue
+        where = [wording.landmark(protocol, place), text.time(place.horizon), wording.subgroup(place), row["model"]]
+        rows.append([stated, *where, row.get("count") or (HIDDEN if row["is_hidden"] else figure(row)), row["verdict"]])
+    if rows:
+        rows.sort(key=lambda row: ["not met", row[-1], "met"].index(row[-1]) + (row[-1] == "met"))
+        caption = "A criterion is met, or not met, only if the whole interval says so. Those not met come first"
+        header = ["Criterion", "Landmark", "Horizon", "Who", "Model", "Result", "Verdict"]
+        kept = rows[:MOST_ROWS]
+        yield Table(caption, header, kept, range(min(len(kept), MOST_PRINTED_ROWS)), len(rows) - len(kept))
+
+
+def checks(view: Shareable, findings: tuple[Finding, ...]) -> Table:
+    rows = [
+        [wording.prose(f"{each.statement}. {each.remedy}"), "" if each.count is None else view.rule.count(each.count)]
+        for each in findings
+        if each.landmark is None and each.group in (None, "all")
+    ]
+    table = Table("", ["Finding", "Rows"], [list(row) for row in dict.fromkeys(map(tuple, rows))])
+    return replace(table, printed=range(min(len(table.rows), _MOST_PRINTED_CHECKS)))
