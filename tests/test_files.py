@@ -40,8 +40,7 @@ VARIANTS = {
     "semicolons and decimal points": lambda text: text.replace(",", ";"),
     "tabs": lambda text: text.replace(",", "\t"),
     "bom": lambda text: "\ufeff" + text,
-    "windows": lambda text: text.replace("\n", "\r\n").encode("cp1252"),
-    "utf-16": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "windows": lambda text: text.replace("\n", "\r\n"),
     "header case and spaces": header(lambda line: line.title().replace("_", " ").replace(",", " , ")),
     "padded values": lambda text: text.replace(",", ", "),
     "quoted": lambda text: "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines()),
@@ -59,6 +58,12 @@ VARIANTS = {
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_variant(variant, clean, tmp_path):
     assert_same(run(tmp_path, *map(VARIANTS[variant], (FOLLOWUP, PREDICTIONS))), clean, 0)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_stated_encoding(encoding, clean, tmp_path):
+    contents = (text.replace(",", "\t").encode(encoding) for text in (FOLLOWUP, PREDICTIONS))
+    assert_same(run(tmp_path, *contents, options={"encoding": encoding}), clean, 0)
 
 
 def test_gzip(clean, tmp_path):
@@ -84,7 +89,9 @@ def test_xlsx(clean, tmp_path):
 def test_types_and_encodings_that_change_after_a_million_rows(clean, tmp_path):
     filler = "".join(f"{i},0,0,Bonn\n" for i in range(100, 1_000_200))
     late = FOLLOWUP.replace("\n", "\n" + filler, 1).encode("cp1252")
-    assert_same(run(tmp_path, late), clean, 0)
+    assert_same(run(tmp_path, late, options={"encoding": "cp1252"}), clean, 0)
+    with pytest.raises(lmduck.InputError, match="not utf-8 text"):
+        run(tmp_path, late)
 
 
 @pytest.mark.parametrize(

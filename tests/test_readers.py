@@ -86,13 +86,20 @@ def test_notes_may_span_lines_and_hold_quotes(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
-def test_encodings_and_no_break_spaces(encoding, tmp_path):
+def test_stated_encodings_and_no_break_spaces(encoding, tmp_path):
     path = write(tmp_path / "f.csv", "x,y\nÄ,1\nSt\u00a0Mary\u00a0,2\nSt Mary,3\n".encode(encoding))
-    assert values(path, "label") == ["Ä", "St Mary", "St Mary"]
+    assert values(path, "label", encoding=encoding) == ["Ä", "St Mary", "St Mary"]
+
+
+@pytest.mark.parametrize("encoding", ["cp1250", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["x,y\nŁódź,1\n", "x,płeć\nLublin,1\n"])
+def test_an_encoding_is_not_guessed(text, encoding, tmp_path):
+    with pytest.raises(lmduck.InputError, match=r"not utf-8 text throughout.*`encoding`"):
+        values(write(tmp_path / "f.csv", text.encode(encoding)), "label")
 
 
 def test_two_encodings_in_one_file_are_refused(tmp_path):
-    with pytest.raises(lmduck.InputError, match=r"not utf8 text throughout.*`encoding`"):
+    with pytest.raises(lmduck.InputError, match=r"not utf-8 text throughout.*`encoding`"):
         values(write(tmp_path / "f.csv", "x,y\nKöln,1\n".encode() + "Köln,2\n".encode("cp1252")), "label")
 
 

@@ -131,7 +131,7 @@ def _typed(rows):
 
 
 def as_csv(rows, path, rng, damage):
-    delimiter, encoding = rng.choice(",;\t|"), rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+    delimiter, encoding = rng.choice(",;\t|"), rng.choice(["utf-8", "utf-8-sig"])
     mark, missing = rng.choice(".," if delimiter != "," else "."), rng.choice(["", "NA", "NULL"])
 
     def text(value):

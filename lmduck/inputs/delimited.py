@@ -1,6 +1,5 @@
 """CSV files, and others with a mark between columns."""
 
-import codecs
 import csv
 import io
 import re
@@ -21,13 +20,12 @@ _BLOCK = 1 << 22
 
 
 def open_csv(file: DataFile, given: Input, clues: str) -> TextFile:
-    path = file.path
+    path, encoding = file.path, given.encoding or "utf-8"
     try:
-        encoding = given.encoding or _encoding(path)
         with _as_text(path, encoding) as stream:
             lines = [line.lstrip("\ufeff") for line in islice(stream, HEADER_WITHIN)]
-        if lines and re.search("[\x01-\x08\x0e-\x19]", lines[0][:64]):
-            raise InputError(f"{path.name} is not text. Give it its format's suffix, or save it as CSV or Parquet.")
+        if lines and re.search("[\x00-\x08\x0e-\x19]", lines[0][:64]):
+            raise InputError(f"{_not_in(encoding, path)} If it is not text at all, give it its format's suffix.")
         layouts = {
             mark: [next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for line in lines]
             for mark in ",;\t|"
@@ -39,6 +37,8 @@ def open_csv(file: DataFile, given: Input, clues: str) -> TextFile:
     if not width:
         raise InputError(f"{path.name} is empty.")
     names = [name.strip() for name in layouts[delimiter][index]]
+    if "\N{REPLACEMENT CHARACTER}" in lines[index]:
+        raise InputError(_not_in(encoding, path))
     positions = [str(position) for position in range(len(names))]
 
     def read() -> Iterator[list[pa.Array]]:
@@ -67,7 +67,7 @@ def open_csv(file: DataFile, given: Input, clues: str) -> TextFile:
         if spans_lines or (isinstance(failure, pa.ArrowInvalid) and "UTF8" not in str(failure)):
             _refuse_stray_quotes(path, encoding, delimiter, names, index + 1)
         if isinstance(failure, UnicodeError) or "UTF8" in str(failure):
-            raise InputError(f"{path.name} is not {encoding} text throughout. State the file's `encoding`.")
+            raise InputError(_not_in(encoding, path))
         if failure:
             raise InputError(
                 f"Cannot read {path.name} with {delimiter!r} between columns: {failure}. Correct the file."
@@ -81,18 +81,11 @@ def _as_text(path: Path, encoding: str) -> io.TextIOWrapper:
     return io.TextIOWrapper(pa.input_stream(path), encoding, errors="replace")
 
 
-def _encoding(path: Path) -> str:
-    """UTF-16 shows in the first character. Other text is UTF-8, unless none of its first accents are."""
-    with pa.input_stream(path) as stream:
-        block = stream.read(_BLOCK)
-        if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
-        if 0 in block[:2]:
-            return "utf-16-le" if block[0] else "utf-16-be"
-        while block and block.isascii():
-            block = stream.read(_BLOCK)
-        block += stream.read(3)  # The rest of a character that was cut.
-    return "cp1252" if block and block.decode("utf-8", "ignore").isascii() else "utf8"
+def _not_in(encoding: str, path: Path) -> str:
+    return (
+        f"{path.name} is not {encoding} text throughout. Save it as UTF-8, or state its `encoding`, "
+        'such as "cp1252" (Windows, in western languages) or "utf-16".'
+    )
 
 
 def _has_line_break(text: pa.Array) -> bool:
