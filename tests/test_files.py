@@ -104,6 +104,7 @@ def test_types_and_encodings_that_change_after_a_million_rows(clean, tmp_path):
         ("subject_id,time,Time,event,town\n1,2,3,1,a\n", "Several columns could be `time`"),
         ("", "is empty"),
         (FOLLOWUP + "Total,1226.25,2,\n", "ends with a row of totals"),
+        (FOLLOWUP + "Total,1226.25,2,\n,,,\n ,,,\n", "ends with a row of totals"),
     ],
 )
 def test_faults_are_named(followup, message, tmp_path):

@@ -377,3 +377,14 @@ def test_files_left_out_of_a_query_are_noted(tmp_path):
     write(tmp_path / ".a.parquet", FOLLOWUP)
     result = lmduck.validate(followup={"query": f"from '{tmp_path}/*.parquet'"}, predictions=PREDICTIONS)
     assert one(result.checks, rule="skipped_files")["example"] == "1 in all, the first being .a.parquet"
+
+
+def queried(query, folder):
+    with DuckEngine(Protocol.model_construct()) as engine:
+        source = open_query(engine, Input(query=query, folder=folder), "followup")
+        return engine.fetch(f"from {source.load(dict.fromkeys(source.names, 'any'))}").to_pydict()
+
+
+def test_a_query_may_spell_out_the_whole_header(tmp_path):
+    write(tmp_path / "f.csv", "id,d\n1,2\n")
+    assert queried("select id,d from 'f.csv'", tmp_path) == {"id": [1], "d": [2]}

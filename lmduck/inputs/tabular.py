@@ -41,7 +41,9 @@ class TextFile:
         headers: the header or partition key of each. verbatim: those that may hold 'NA'.
         flags: for some of them, the name of a further column that marks cells stored as numbers.
         """
+        last_label = ""  # The first cell of the last row that is not empty.
         for arrays in self.read():
+            labels = arrays[0]
             kept, n_rows = {}, len(arrays[0])
             for name, header in headers.items():
                 if header not in self.names:
@@ -53,11 +55,12 @@ class TextFile:
             marks = {flag: self.is_number.get(headers[name], pa.repeat(False, n_rows)) for name, flag in flags.items()}
             batch = pa.record_batch(kept | marks)
             if all(kept[name].null_count for name, header in headers.items() if header in self.names):
-                filled = (pc.not_equal(pc.utf8_trim_whitespace(array), "") for array in arrays)
-                batch = batch.filter(reduce(pc.or_, filled))
-            if len(batch) and _TOTAL.fullmatch(str(arrays[0][-1])):
-                raise InputError(f"{self.file.path.name} ends with a row of totals. Remove that row.")
+                is_filled = reduce(pc.or_, (pc.not_equal(pc.utf8_trim_whitespace(array), "") for array in arrays))
+                batch, labels = batch.filter(is_filled), labels.filter(is_filled)
+            last_label = labels[-1].as_py() if len(labels) else last_label
             yield batch
+        if _TOTAL.fullmatch(last_label):
+            raise InputError(f"{self.file.path.name} ends with a row of totals. Remove that row.")
 
 
 def _tidied(text: pa.Array) -> pa.Array:
@@ -74,12 +77,17 @@ def _tidied(text: pa.Array) -> pa.Array:
 
 
 def find_header(rows: Sequence[Sequence[str]], clues: str) -> tuple[tuple[bool, int], int]:
-    """How good the likeliest header is, and its index: the first of the fullest rows that name a known column."""
+    """The likeliest header's score, and its index. A score is whether it names known columns, and how many cells.
+
+    clues: text in which the expected column names occur.
+    """
     scores, clues = [], normalised(clues)
     for row in rows:
         cells = [normalised(cell) for cell in row if cell.strip()]
         n_known = sum(len(cell) > 1 and not cell[0].isdigit() and cell in clues for cell in cells)
-        scores.append((n_known > 1 or n_known == len(cells) > 0, len(cells)))
+        # Split at the wrong mark, the header `id,time` is one cell, which `select id,time` would seem to name.
+        is_lone_name = n_known == len(cells) == 1 and "," not in cells[0]
+        scores.append((n_known > 1 or is_lone_name, len(cells)))
     best = max(scores, default=(False, 0))
     # A header may leave a column unnamed, so the first row of known names wins over a fuller one.
     index = next((i for i, score in enumerate(scores) if score == best or (score[0] and score[1] > 1)), 0)
