@@ -388,3 +388,44 @@ def queried(query, folder):
 def test_a_query_may_spell_out_the_whole_header(tmp_path):
     write(tmp_path / "f.csv", "id,d\n1,2\n")
     assert queried("select id,d from 'f.csv'", tmp_path) == {"id": [1], "d": [2]}
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        """select id, 1 as "patient's" from 'f.csv'""",
+        "select id /* it's */ from 'f.csv'",
+        "select id, $$it's$$ as note, 'Köln' as town from 'f.csv'",
+        'select id from "f.csv"',
+        "select id from f.csv",
+        "from $$f.csv$$",
+        "select id from (values (1)) a(x) join (values (1)) b(y) on x in (y, 2), 'f.csv'",
+        "select id from query_table('f.csv')",
+        "with kept as (from 'f.csv' where id is distinct from 'f.csv') select id from kept",
+    ],
+)
+def test_no_way_of_naming_a_file_leaves_it_to_duckdbs_guesses(query, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "f.csv", "id,n\n1,5\n#2,6\n")
+    assert queried(query, tmp_path)["id"] == ["1", "#2"]
+
+
+def test_text_that_only_looks_like_a_file_stays_text(tmp_path):
+    write(tmp_path / "a.csv", "id,origin\n1,a.csv\n2,b.csv\n")
+    query = "select id, 'a.csv' as own from 'a.csv' where origin like '%.csv' and origin not in ('x', 'a.csv')"
+    assert queried(query, tmp_path) == {"id": [2], "own": ["a.csv"]}
+
+
+def test_a_list_of_files_is_left_to_its_reader(tmp_path):
+    for name, value in (("a", 1), ("b", 2)):
+        write(tmp_path / f"{name}.parquet", {"id": [value]})
+    assert queried("from read_parquet(['a.parquet', 'b.parquet']) order by id", tmp_path) == {"id": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [("time = 'a;b", "quote or a comment that is not closed"), ("$$'$$ = ''; select 1 --'", "semicolon")],
+)
+def test_sql_that_is_not_one_whole_piece_is_refused(where, message):
+    with pytest.raises(lmduck.InputError, match=message):
+        lmduck.validate(followup={"source": FOLLOWUP, "where": where}, predictions=PREDICTIONS)

@@ -6,7 +6,8 @@ from lmduck.findings import Finding, InputError
 from lmduck.inputs.columns import Column, Role
 from lmduck.inputs.kinds import FLOATS, MOMENTS, NUMBERS, kind_of
 from lmduck.inputs.names import mentioned
-from lmduck.inputs.queries import one_statement, with_plain_names
+from lmduck.inputs.queries import with_plain_names
+from lmduck.inputs.query_text import one_statement
 from lmduck.inputs.sources import Source
 from lmduck.inputs.spelling import Speller
 from lmduck.protocol import Input

@@ -11,27 +11,13 @@ from lmduck.engines.base import Engine
 from lmduck.engines.macros import literal, quoted
 from lmduck.engines.pulling import PullingEngine
 from lmduck.engines.table_names import with_tables_replaced
-from lmduck.findings import InputError, refuse_errors
+from lmduck.findings import refuse_errors
 from lmduck.inputs.folders import DataFile, stamp_of
-from lmduck.inputs.formats import DATA_FILE
 from lmduck.inputs.names import mentioned, normalised, plain_aliases
 from lmduck.inputs.pulled import Pulled, pulled_table
+from lmduck.inputs.query_text import NamedFile, one_statement, with_files_replaced
 from lmduck.inputs.sources import Relation, Source, names_a_table, open_files, table_on
 from lmduck.protocol import Input
-
-# A string, with the reader function that it is passed to, if any; or a comment, whose quotes do not count.
-_STRING = re.compile(r"(\b(?:read_\w+|\w+_scan|glob)\s*\(\s*\[?\s*|\[\s*)?'((?:[^']|'')*)'|--.*", re.I)
-
-
-def one_statement(sql: str, key: str) -> str:
-    """A second statement could write to the source."""
-    sql = sql.strip().rstrip(";")
-    if ";" in sql:
-        import sqlglot
-
-        if any(token.token_type == sqlglot.TokenType.SEMICOLON for token in sqlglot.tokenize(sql)):
-            raise InputError(f"`{key}` must be a single piece of SQL, without a semicolon.")
-    return sql
 
 
 def with_plain_names(engine: Engine, relation: str, names: list[str]) -> str:
@@ -69,14 +55,12 @@ def _local_query(engine: Engine, query: str, given: Input, label: str) -> Source
         refuse_errors(source.findings)
         return with_plain_names(engine, relation, names)
 
-    def replaced(match: re.Match[str]) -> str:
-        name = (match[2] or "").replace("''", "'")
-        if not DATA_FILE.fullmatch(name):
-            return match[0]
-        if match[1] or ".json" in name.lower():
+    def replaced(named: NamedFile) -> str:
+        name = named.name
+        if named.has_reader or ".json" in name.lower():
             paths = [given.folder / each for each in sorted(glob.glob(name, root_dir=given.folder, recursive=True))]
             left_to_duckdb.extend(DataFile(path.absolute(), stamp_of(path)) for path in paths)
-            return (match[1] or "") + literal(given.folder / name)
+            return literal(given.folder / name)
         if name not in opened:
             file = open_files(engine.local(), [name], given, label, full_text)
             relation = loaded(file, bool(reads_all))
@@ -104,7 +88,7 @@ def _local_query(engine: Engine, query: str, given: Input, label: str) -> Source
 
     if isinstance(engine, PullingEngine) and engine.backend is not None:
         query = with_tables_replaced(query, engine.backend.name, pulled)
-    query = _STRING.sub(replaced, query)
+    query = with_files_replaced(query, f"{label}.query", given.folder, replaced)
     query = f"with {', '.join(clauses)} select * from (\n{query}\n)" if clauses else query
     answer = engine.define(label, query, native=True)
     source = Relation(engine, answer, keep=True)

@@ -1,15 +1,14 @@
 """The inputs of a query that is printed for someone else to run, as tables that are not at hand."""
 
-import re
 from pathlib import Path
 
 from lmduck.engines.base import Engine
-from lmduck.engines.macros import needed_by, quoted
+from lmduck.engines.macros import literal, needed_by, quoted
 from lmduck.engines.table_names import table_sql, with_tables_replaced, with_words_folded
 from lmduck.findings import InputError
 from lmduck.inputs import shapes
 from lmduck.inputs.columns import Kind, Role
-from lmduck.inputs.queries import one_statement
+from lmduck.inputs.query_text import one_statement, with_files_replaced
 from lmduck.inputs.sources import Source, names_a_table
 from lmduck.inputs.typed import Typed
 from lmduck.protocol import Input, Protocol
@@ -23,8 +22,12 @@ def table_name(label: str, given: Input) -> str:
     """A file stands for the table of its name."""
     if is_table_name(given):
         return str(given.source)
-    stem = Path(given.source).name.split(".")[0] if isinstance(given.source, str | Path) else ""
-    return stem if stem.isidentifier() else label
+    return (_table_for(given.source) if isinstance(given.source, str | Path) else None) or label
+
+
+def _table_for(path: str | Path) -> str | None:
+    stem = Path(path).name.split(".")[0]
+    return stem if stem.isidentifier() else None
 
 
 def _source_sql(engine: Engine, label: str, given: Input) -> str:
@@ -33,9 +36,11 @@ def _source_sql(engine: Engine, label: str, given: Input) -> str:
         name = table_name(label, given)
         return f"select * from {table_sql(name, engine.name) if is_table_name(given) else quoted(name)}"
     query = one_statement(given.query, f"{label}.query")
-    query, n_files = re.subn(r"'(?:[^']*/)?(\w+)\.(?:csv|parquet)'", r"'\1'", query)
-    if n_files:
-        return query
+    on_tables = with_files_replaced(
+        query, f"{label}.query", given.folder, lambda file: literal(_table_for(file.name) or file.name)
+    )
+    if on_tables != query:
+        return on_tables
     if not needed_by(query):
         return with_words_folded(query, engine.name)
     return with_tables_replaced(
