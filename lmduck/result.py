@@ -13,6 +13,7 @@ from lmduck import tables
 from lmduck.compare import centres, criteria, monitor
 from lmduck.output import centres_text, files, monitor_text, provenance, text
 from lmduck.output.finished import FinishedTables
+from lmduck.output.shareable import Shareable
 from lmduck.protocol import Report
 from lmduck.recalibration import recalibrated
 from lmduck.run.flow import status_order
@@ -37,7 +38,7 @@ _CORE_TABLES = (
     "criteria",
 )
 _DETAIL_TABLES = ("calibration", "pooled_calibration", "curves", "sensitivity")
-_PLOTS_OF_CORE_TABLES = ("metric_over_landmarks", "subgroups", "flow")
+_PLOTS_OF_CORE_TABLES = ("metric_over_landmarks", "flow")
 
 
 class Result:
@@ -81,6 +82,7 @@ class Result:
 
     @cached_property
     def _description(self) -> dict[str, pa.Table]:
+        """Taken from an earlier pass over the inputs if one gathered it, since a new pass reads them again."""
         known = (parts for parts in (self._run.parts, vars(self).get("_details")) if parts and "cohort" in parts.tables)
         parts = next(known, None) or description_of(self._run)
         return {name: parts.tables[name][0] for name in ("cohort", "people", "states")}
@@ -148,7 +150,10 @@ class Result:
         )
 
     def _finished(self, with_details: bool, is_shared: bool = True) -> FinishedTables:
-        """Details may mean reading the inputs again, so they are included only where they are shown."""
+        """Details may mean reading the inputs again, so they are included only where they are shown.
+
+        So may the counts of people, which are needed to hide small ones in whatever `is_shared`.
+        """
         named = {name: getattr(self, name) for name in _CORE_TABLES}
         named |= {name: self._detail(name) for name in _DETAIL_TABLES if with_details}
         named |= self._description if with_details or (is_shared and self.protocol.repeats_people) else {}
@@ -185,15 +190,14 @@ class Result:
 
         return render(self._finished(with_details=True), self.provenance)
 
+    def _view(self, min_cell: int | None, with_details: bool = False) -> Shareable:
+        return Shareable(self._finished(with_details), min_cell or (self.protocol.report or Report()).min_cell)
+
     def _plot(self, name: str, *options: Any, min_cell: int | None = None, **where: Any) -> "Figure":
         from lmduck.output import plots
-        from lmduck.output.shareable import Shareable
 
-        finished = self._finished(with_details=name not in _PLOTS_OF_CORE_TABLES)
-        view = Shareable(finished, min_cell or (self.protocol.report or Report()).min_cell)
-        places = plots.choose(view, **where)
-        places = places if name == "metric_over_landmarks" else plots.spread_out(places, plots.MOST_PANELS)
-        return getattr(plots, name)(view, places, *options)
+        view = self._view(min_cell, with_details=name not in _PLOTS_OF_CORE_TABLES)
+        return getattr(plots, name)(view, plots.choose(view, **where), *options)
 
     def plot_calibration(self, **where: Any) -> "Figure":
         """Smooth curve, risk groups and the distribution of risks.
@@ -216,18 +220,22 @@ class Result:
     def plot_decision_curve(self, **where: Any) -> "Figure":
         return self._plot("decision_curve", **where)
 
-    def plot_subgroups(self, metric: str = "auc", threshold: float | None = None, **where: Any) -> "Figure":
+    def plot_subgroups(
+        self, metric: str = "auc", threshold: float | None = None, *, min_cell: int | None = None, **where: Any
+    ) -> "Figure":
         """A forest plot."""
-        return self._plot("subgroups", metric, threshold, **where)
+        from lmduck.output import forest, plots
+
+        view = self._view(min_cell)
+        return forest.subgroups(view, plots.choose(view, **where), metric, threshold)
 
     def plot_monitor(
         self, metric: str | None = None, model: str | None = None, *, min_cell: int | None = None, **where: Any
     ) -> "Figure":
         """Each monitored metric of one cell over calendar time, with its baseline and verdicts."""
         from lmduck.output import monitor_plot, plots
-        from lmduck.output.shareable import Shareable
 
-        view = Shareable(self._finished(with_details=False), min_cell or (self.protocol.report or Report()).min_cell)
+        view = self._view(min_cell)
         return monitor_plot.over_periods(view, plots.choose(view, **where)[0], metric, model)
 
     def plot_centres(
@@ -235,9 +243,8 @@ class Result:
     ) -> "Figure":
         """A forest plot of `centres`, with their mean and the range to expect at a new one."""
         from lmduck.output import forest, plots
-        from lmduck.output.shareable import Shareable
 
-        view = Shareable(self._finished(with_details=False), min_cell or (self.protocol.report or Report()).min_cell)
+        view = self._view(min_cell)
         return forest.centres(view, plots.choose(view, **where), metric, threshold)
 
     def plot_flow(self, **where: Any) -> "Figure":

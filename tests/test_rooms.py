@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "plan.py": {"catalogue", "protocol", "numeric"},
     "estimate": SHARED | {"plan", "numeric", "engines.calculator"},
     "compare": SHARED | {"plan", "numeric", "estimate.finished"},
-    "output": SHARED | {"scratch", "numeric.arrays", "inputs.names"},
+    "output": SHARED | {"scratch", "numeric.arrays", "compare.widening"},
     "run": SHARED
     | {"plan", "progress", "numeric", "estimate", "compare", "study", "engines", "inputs.fingerprints", "inputs.kinds"},
     "protocol.py": {"catalogue", "findings", "limits"},

@@ -11,7 +11,6 @@ from lmduck.output.svg import N_STYLES, Axis, Chart
 
 _MOST_WITH_BARS = 16
 _MOST_CENTRES = 40
-_IDEAL = {"oe_ratio": 1.0, "calibration_slope": 1.0}
 
 
 def _picture(caption: str, chart: Chart) -> Picture:
@@ -136,11 +135,11 @@ def along(
     # One wild interval must not flatten the rest.
     reach = 3 * max(max(estimates) - min(estimates), 0.3 * max(map(abs, estimates)))
     limits = [row[key] for row in known for key in ("lower", "upper") if abs((row[key] or 0) - row["estimate"]) < reach]
-    ideal = _IDEAL.get(metric)
+    ideal = wording.IDEAL.get(metric)
     values = Axis.around(wording.label(metric), [*estimates, *limits, ideal], metric in wording.SHARES)
     places = Axis.around(title, at) if at else Axis.of_names("" if is_forest else title, names)
     chart, at = Chart(values, places) if is_forest else Chart(places, values), at or range(len(names))
-    if ideal:
+    if ideal is not None:
         level, across = [ideal, ideal], [places.low, places.high]
         chart.line(level if is_forest else across, across if is_forest else level, "guide", "ideal")
     for i, (model, rows) in enumerate(series.items()):

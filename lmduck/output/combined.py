@@ -3,20 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lmduck.catalogue import METRICS
 from lmduck.output import charts, text
 from lmduck.output.blocks import Block, Pictures, Table, page
 from lmduck.output.centres_text import HEADLINE
 from lmduck.output.places import Place, Row
 from lmduck.output.shareable import Shareable
-from lmduck.output.wording import HIDDEN, figure
+from lmduck.output.wording import HIDDEN, bounds, figure, full_label
 
 _LISTED = ("observed", "auc", "oe_ratio", "calibration_intercept", "calibration_slope", "brier")
 _MOST_HORIZONS_DRAWN = 6
-
-
-def _label(row: Row) -> str:
-    return METRICS[row["metric"]].label + ("" if row["threshold"] is None else f" at {row['threshold']:g}")
 
 
 def _landmark(view: Shareable, place: Place) -> str:
@@ -31,8 +26,7 @@ def _range(row: Row, prefix: str = "prediction_") -> str:
 def _criteria(view: Shareable) -> Table:
     rows = []
     for row in view.criteria():
-        limits = (("at least", row["min"]), ("at most", row["max"]))
-        stated = f"{_label(row)} " + " and ".join(f"{word} {end:g}" for word, end in limits if end is not None)
+        stated = f"{full_label(row['metric'], row['threshold'])} {bounds(row)}"
         if row["target"] is None:
             rows.append([stated, "", "", "", "not computed", row["verdict"]])
             continue
@@ -49,7 +43,7 @@ def _summary(view: Shareable, places: list[Place]) -> Table:
         rows += [[_landmark(view, place), "", "", "", HIDDEN, HIDDEN]] * view.is_hidden(place)
         rows += [
             [
-                *(_landmark(view, place), row["model"], _label(row)),
+                *(_landmark(view, place), row["model"], full_label(row["metric"], row["threshold"])),
                 *(f"{row['n_centres']} of {row['n_centres'] + row['n_left_out']}", figure(row), _range(row)),
             ]
             for row in [row for row in own if row["metric"] in _LISTED] or own

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from math import exp, inf, log
-from statistics import NormalDist
+from math import inf
 
 from lmduck.catalogue import SCORED
+from lmduck.compare.widening import widened
 from lmduck.output import text, wording
 from lmduck.output.places import Place, Row
 from lmduck.output.shareable import Shareable
@@ -22,22 +22,6 @@ _NO_INTERVAL = "cannot be judged, for lack of an interval"
 _GRADES = {0.8: "ranks well", 0.7: "ranks fairly well", 0.5: "ranks better than chance"}
 _UNDECIDED = "gives risks that are not clearly too high or too low"
 FAIRNESS = ("auc", "oe_ratio", "sensitivity", "specificity", "ppv", "events_caught", "alert_ppv")
-
-
-def _widened(row: Row, level: float, n_looks: int) -> tuple[float, float]:
-    """Bonferroni's limits for one of so many intervals: its own, stretched on the scale that they were made on."""
-    stretch = NormalDist().inv_cdf((1 - level) / 2 / n_looks) / NormalDist().inv_cdf((1 - level) / 2)
-    estimate, limits = row["estimate"], (row["lower"], row["upper"])
-    if row["metric"] == "oe_ratio" and min(estimate, *limits) > 0:
-        lower, upper = (estimate * exp(stretch * log(limit / estimate)) for limit in limits)
-    elif row["metric"] == "auc" and 0 < min(estimate, *limits) <= max(estimate, *limits) < 1 and "reference" not in row:
-        odds = estimate / (1 - estimate)
-        lower, upper = (1 - 1 / (1 + odds * (limit / (1 - limit) / odds) ** stretch) for limit in limits)
-    else:
-        # Exact limits, at an end of the range, move further than Wald's.
-        stretch **= 2 if estimate in limits else 1
-        lower, upper = (estimate + stretch * (limit - estimate) for limit in limits)
-    return lower, upper
 
 
 def _ranking(lower: float, upper: float) -> str:
@@ -111,21 +95,20 @@ class Conclusions:
         rows = [row for row in rows if row["estimate"] is not None]
         by_verdict: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
-            has_limits = None not in (row["lower"], row["upper"])
-            verdict = (
-                judge(*_widened(row, self.level, len(rows))) if has_limits else _NO_INTERVAL * (judge is not _spread)
-            )
-            by_verdict[verdict].append(row)
+            if None not in (row["lower"], row["upper"]):
+                by_verdict[judge(*widened(row, self.level, len(rows)))].append(row)
+            elif judge is not _spread:  # The slope is spoken of only where it is clearly wrong.
+                by_verdict[_NO_INTERVAL].append(row)
         # Each grade implies those below it, so the lowest can speak for all.
         for higher, lower in pairwise([grade for grade in _GRADES.values() if grade in by_verdict]):
             by_verdict[lower] += by_verdict.pop(higher)
         clauses: list[str] = []
         for verdict, own in sorted(by_verdict.items(), key=lambda item: -len(item[1])):
             where = f" at {self._some(len(own))} {self._cells_are * (not clauses)}".rstrip() * (len(self.cells) > 1)
-            clauses += [f"{verdict}{where}: {self._size(own, verdict)}"] if verdict else []
+            clauses += [f"{verdict}{where}: {self._evidence(own, verdict)}"] if verdict else []
         return f"{self._name(model)} {'. It '.join(clauses)}." if clauses else ""
 
-    def _size(self, rows: list[Row], verdict: str) -> str:
+    def _evidence(self, rows: list[Row], verdict: str) -> str:
         metric, estimates = rows[0]["metric"], [row["estimate"] for row in rows]
         name = in_sentence(metric) + " difference" * ("reference" in rows[0])
         size = f"{name} {figure(rows[0]) if len(rows) == 1 else wording.span(metric, estimates)}"

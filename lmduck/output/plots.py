@@ -1,4 +1,4 @@
-"""The figures, each drawn from the cells of one target and horizon."""
+"""Matplotlib figures for `Result.plot_*`, each of one target and horizon. The report's own are in charts.py."""
 
 from collections.abc import Callable, Sequence
 from math import ceil, isclose
@@ -14,16 +14,10 @@ from lmduck.findings import InputError, suggest
 from lmduck.output import methods, text, wording
 from lmduck.output.places import Place
 from lmduck.output.shareable import Shareable
-from lmduck.output.sheet import COLOURS, DASHES, GREY, Sheet, plain, spread_out
+from lmduck.output.sheet import COLOURS, DASHES, GREY, Sheet, plain
+from lmduck.output.wording import IDEAL, spread_out
 
-MOST_PANELS = 20
-_IDEAL = {
-    "oe_ratio": 1,
-    "oe_ratio_all": 1,
-    "calibration_slope": 1,
-    "calibration_intercept": 0,
-    "observed_minus_predicted": 0,
-}
+_MOST_PANELS = 20
 
 
 def _bars(axes: Axes, bins: dict[str, Any], height: float, bottom: float = 0, **style: Any) -> None:
@@ -34,6 +28,7 @@ def _bars(axes: Axes, bins: dict[str, Any], height: float, bottom: float = 0, **
 
 
 def calibration(view: Shareable, places: list[Place]) -> Figure:
+    places = spread_out(places, _MOST_PANELS)
     sheet = Sheet(view, len(places))
     for axes, place in sheet.panels(places):
         curves = {model: view.curve(place, model, "calibration") for model in view.models}
@@ -71,6 +66,7 @@ def calibration(view: Shareable, places: list[Place]) -> Figure:
 def _curve_panels(
     view: Shareable, places: list[Place], name: str, finish: Callable[[Sheet, Axes, Place], None]
 ) -> Sheet:
+    places = spread_out(places, _MOST_PANELS)
     sheet = Sheet(view, len(places))
     for axes, place in sheet.panels(places):
         curves = {model: curve for model in view.models if (curve := view.curve(place, model, name))}
@@ -130,7 +126,7 @@ def decision_curve(view: Shareable, places: list[Place]) -> Figure:
     return sheet.done("Risk threshold for acting", "Net benefit")
 
 
-def _threshold_of(view: Shareable, place: Place, name: str, threshold: float | None) -> float | None:
+def threshold_of(view: Shareable, place: Place, name: str, threshold: float | None) -> float | None:
     if name not in view.protocol.metric_names:
         raise InputError(f"The result has no metric `{name}`. {suggest(name, view.protocol.metric_names)}")
     if not METRICS[name].takes_threshold:
@@ -139,16 +135,12 @@ def _threshold_of(view: Shareable, place: Place, name: str, threshold: float | N
     return min(in_use, default=None) if threshold is None else threshold
 
 
-def _label(name: str, threshold: float | None) -> str:
-    return METRICS[name].label + ("" if threshold is None else f" at {threshold:g}")
-
-
 def metric_over_landmarks(
     view: Shareable, places: list[Place], metric: str = "auc", threshold: float | None = None
 ) -> Figure:
     if view.protocol.is_pooled:
         raise InputError('A pooled run has one cell for all landmarks. Use by = ["landmark"] and `plot_subgroups`.')
-    threshold = _threshold_of(view, places[0], metric, threshold)
+    threshold = threshold_of(view, places[0], metric, threshold)
     sheet = Sheet(view, 1, height=2.0)
     (axes,), landmarks = sheet.axes, np.array([place.landmark for place in places], float)
     gap = min(np.diff(landmarks).min(initial=np.inf), np.ptp(landmarks) / 4 or 1)
@@ -172,56 +164,14 @@ def metric_over_landmarks(
             axes.fill_between(at, lower, upper, color=sheet.style(model)["color"], alpha=0.13, linewidth=0)
     if not axes.lines:
         sheet.blank(axes, places[0])
-    if metric in _IDEAL or metric.startswith("auc"):
-        axes.axhline(_IDEAL.get(metric, 0.5), **sheet.guide("Ideal" if metric in _IDEAL else "Chance"))
-    ticks = (
-        spread_out(landmarks.tolist(), 12) if len(landmarks) <= 12 else landmarks[:: ceil(len(landmarks) / 12)].tolist()
-    )
+    if metric in IDEAL or metric.startswith("auc"):
+        axes.axhline(IDEAL.get(metric, 0.5), **sheet.guide("Ideal" if metric in IDEAL else "Chance"))
+    ticks = landmarks[:: ceil(len(landmarks) / 12)].tolist()
     axes.set_xticks(ticks, [text.time(tick) for tick in ticks])
     axes.set_xlim(landmarks[0] - gap / 2, landmarks[-1] + gap / 2)
     return sheet.done(
-        f"Landmark ({unit})" if (unit := view.protocol.time_unit) else "Landmark", _label(metric, threshold)
+        f"Landmark ({unit})" if (unit := view.protocol.time_unit) else "Landmark", wording.full_label(metric, threshold)
     )
-
-
-def subgroups(view: Shareable, places: list[Place], metric: str = "auc", threshold: float | None = None) -> Figure:
-    threshold, places = _threshold_of(view, places[0], metric, threshold), spread_out(places, 4)
-    if not view.protocol.by:
-        raise InputError("The result has no subgroups. Name them with `by`.")
-    found = (each[3:] for group in view.protocol.groups for each in view.places(*places[0][:2], group, None))
-    levels = [("all", "all"), *dict.fromkeys(found)]
-    labels = [plain("Everyone" if group == "all" else f"{group}: {level}") for group, level in levels]
-    row_height = 0.14 + 0.08 * len(view.models)
-    sheet = Sheet(
-        view, len(places), height=max(row_height * len(levels), 0.9), left=0.3 + 0.068 * max(map(len, labels))
-    )
-    for axes, place in sheet.panels(places):
-        for i, model in enumerate(view.models):
-            for position, (group, level) in enumerate(levels):
-                rows = view.rows(
-                    "metrics", place._replace(group=group, level=level), model=model, metric=metric, threshold=threshold
-                )
-                if rows:
-                    sheet.points(
-                        axes, model, [position + 0.7 * ((i + 0.5) / len(view.models) - 0.5)], rows, across=True
-                    )
-                elif i == 0 and view.is_hidden(place._replace(group=group, level=level)):
-                    axes.text(
-                        0.5,
-                        position,
-                        "hidden",
-                        color=GREY,
-                        fontsize=7,
-                        ha="center",
-                        va="center",
-                        transform=axes.get_yaxis_transform(),
-                    )
-        if metric in _IDEAL:
-            axes.axvline(_IDEAL[metric], **sheet.guide("Ideal"))
-        axes.set_yticks(range(len(levels)), labels if axes is sheet.axes[0] else [""] * len(levels))
-        axes.set_ylim(len(levels) - 0.5, -0.5)
-        axes.xaxis.set_major_locator(MaxNLocator(3))
-    return sheet.done(_label(metric, threshold))
 
 
 def flow(view: Shareable, places: list[Place]) -> Figure:

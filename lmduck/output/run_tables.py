@@ -48,17 +48,14 @@ def criteria(view: Shareable) -> Iterator[Table]:
     rows, protocol = [], view.protocol
     for row in view.criteria():
         at = "" if row["threshold"] is None else f" at {row['threshold']:g}"
-        bounds = (
-            f"{word} {row[key]:g}" for word, key in (("at least", "min"), ("at most", "max")) if row[key] is not None
-        )
-        stated, place = f"{label(row['metric'])}{at} {' and '.join(bounds)}", Place.of(row)
+        stated, place = f"{label(row['metric'])}{at} {wording.bounds(row)}", Place.of(row)
         if row["target"] is None:
             rows.append([stated, "", "", "", "", "not computed", row["verdict"]])
             continue
         where = [wording.landmark(protocol, place), text.time(place.horizon), wording.subgroup(place), row["model"]]
         rows.append([stated, *where, row.get("count") or (HIDDEN if row["is_hidden"] else figure(row)), row["verdict"]])
     if rows:
-        rows.sort(key=lambda row: ["not met", row[-1], "met"].index(row[-1]) + (row[-1] == "met"))
+        rows.sort(key=lambda row: {"not met": 0, "met": 2}.get(row[-1], 1))
         caption = "A criterion is met, or not met, only if the whole interval says so. Those not met come first"
         header = ["Criterion", "Landmark", "Horizon", "Who", "Model", "Result", "Verdict"]
         kept = rows[:MOST_ROWS]

@@ -13,7 +13,6 @@ from matplotlib.ticker import MaxNLocator
 from lmduck.output import text
 from lmduck.output.places import Place
 from lmduck.output.shareable import Shareable
-from lmduck.output.wording import spread_out as spread_out
 
 # Okabe and Ito's colours, backed by line styles and markers for print.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

@@ -1,4 +1,4 @@
-"""The report's charts, as inline SVG. Their styles are in report.css, and explore.js uses the same ones."""
+"""Axes and marks as inline SVG, for charts.py. Their styles are in report.css, and explore.js uses the same ones."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

@@ -17,6 +17,10 @@ SHARES = {
     *("observed", "predicted", "predicted_all", "sensitivity", "specificity", "ppv", "npv", "flagged", "flagged_all"),
     *("alert_ppv", "events_caught", "share_scored"),
 }
+# The value that a perfectly calibrated model has.
+IDEAL = dict.fromkeys(("oe_ratio", "oe_ratio_all", "calibration_slope"), 1.0) | dict.fromkeys(
+    ("calibration_intercept", "observed_minus_predicted"), 0.0
+)
 _DECIMALS = dict.fromkeys(("brier", "net_benefit", "ici", "e50", "e90", "emax"), 3) | dict.fromkeys(
     ("alerts_per_100", "missed_per_100", "number_needed_to_evaluate", "alerts_per_100_days", "lead_time"), 1
 )
@@ -100,6 +104,16 @@ def threshold(protocol: Protocol, model: str, value: float) -> str:
 
 def label_at(protocol: Protocol, metric: str, model: str, value: float | None) -> str:
     return label(metric) + ("" if value is None else f" at {threshold(protocol, model, value)}")
+
+
+def full_label(metric: str, value: float | None) -> str:
+    """For where the model is not known, and so neither is whether the threshold is a risk."""
+    return METRICS[metric].label + ("" if value is None else f" at {value:g}")
+
+
+def bounds(criterion: Row) -> str:
+    stated = (("at least", criterion["min"]), ("at most", criterion["max"]))
+    return " and ".join(f"{word} {bound:g}" for word, bound in stated if bound is not None)
 
 
 def _numbers(metric: str, values: Sequence[float]) -> list[str]:
