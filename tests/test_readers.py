@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sys
+import zipfile
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 
@@ -136,6 +137,66 @@ def test_cells_merged_across_rows_are_refused(tmp_path):
     with pytest.raises(lmduck.InputError, match="merged down to row 3"):
         values(tmp_path / "f.xlsx", "time")
     assert load(tmp_path / "f.xlsx", y="key")[0] == {"y": [1, 2]}
+
+
+def ods(folder, cell):
+    """Columns y and x from cell B2 on. The given cell is C5, below two equal rows, in the second sheet."""
+    spaces = {name: f"urn:oasis:names:tc:opendocument:xmlns:{name}:1.0" for name in ("office", "table", "text")}
+    spaces["calcext"] = "urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0"
+    declared = " ".join(f'xmlns:{name}="{space}"' for name, space in spaces.items())
+
+    def row(*cells, repeats=1):
+        listed = "".join(f"<table:table-cell {each}</table:table-cell>" for each in (">", *cells))
+        return f'<table:table-row table:number-rows-repeated="{repeats}">{listed}</table:table-row>'
+
+    five = 'office:value-type="float" office:value="5">'
+    header = row(*(f'office:value-type="string"><text:p>{name}</text:p>' for name in "yx"))
+    rows = row() + header + row('table:number-columns-repeated="2" ' + five, repeats=2) + row(five, cell) + row(five)
+    with zipfile.ZipFile(folder / "f.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml",
+            f"<office:document-content {declared}><office:body><office:spreadsheet>"
+            f'<table:table table:name="Notes">{row(five, repeats=3)}</table:table>'
+            f'<table:table table:name="Data">{rows}</table:table>'
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
+    return folder / "f.ods"
+
+
+FORMULA = 'table:formula="of:=[.A1]" '
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        (
+            FORMULA + 'office:value-type="string" office:string-value="" calcext:value-type="error">'
+            "<text:p>#NV</text:p>",
+            "error #NV in row 5",
+        ),
+        (FORMULA + 'office:value-type="float" office:value="0"><text:p>#DIV/0!</text:p>', "error #DIV/0! in row 5"),
+        (FORMULA + ">", "no stored result in row 5"),
+        ('table:number-rows-spanned="2" office:value-type="float" office:value="1">', "merged down to row 6"),
+    ],
+)
+def test_damaged_cells_of_an_ods_file(cell, message, tmp_path):
+    with pytest.raises(lmduck.InputError, match=message):
+        values(ods(tmp_path, cell), "time", sheet="Data")
+    assert load(tmp_path / "f.ods", options={"sheet": "Data"}, y="time")[0] == {"y": [5] * 4}
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ('office:value-type="float" office:value="0"><text:p>#N/A</text:p>', None),
+        ('office:value-type="float" office:value="0.25"><text:p>0.3</text:p>', 0.25),
+        ("><text:p/>", None),
+    ],
+)
+def test_formulas_of_an_ods_file(cell, value, tmp_path):
+    assert values(ods(tmp_path, FORMULA + cell), "time", sheet="Data") == [5, 5, value, None]
 
 
 def test_cells_keep_their_values(tmp_path):
