@@ -360,6 +360,30 @@ def test_statistical_files(suffix, writer, shown, tmp_path):
     assert columns == {"x": [1.5, None], "id": ["007", None], "day": days, "moment": moments}
 
 
+@pytest.mark.parametrize(
+    ("suffix", "shown", "stored", "expected"),
+    [
+        *(("xpt", shown, -1, date(1959, 12, 31)) for shown in ("MONYY7.", "NLDATE.", "JULIAN7.", "WEEKDATX.")),
+        *(("xpt", shown, 90_000.5, datetime(1960, 1, 2, 1, 0, 0, 500_000)) for shown in ("DTDATE9.", "NLDATM.")),
+        *(("xpt", shown, 108_000, "30:00:00") for shown in ("TOD8.", "E8601TM.", "HOUR5.")),
+        ("dta", "%tcHH:MM", 90_000_000, datetime(1960, 1, 2, 1)),
+        ("dta", "%td", -0.5, date(1959, 12, 31)),
+        ("sav", "DATETIME23.2", 13_799_808_000.25, datetime(2020, 1, 31, 0, 0, 0, 250_000)),
+    ],
+)
+def test_display_formats_mark_times(suffix, shown, stored, expected, tmp_path):
+    write_file = {"xpt": pyreadstat.write_xport, "dta": pyreadstat.write_dta, "sav": pyreadstat.write_sav}[suffix]
+    write_file(pd.DataFrame({"x": [float(stored), None]}), tmp_path / f"f.{suffix}", variable_format={"x": shown})
+    select = "x::varchar" if isinstance(expected, str) else "x"
+    assert values(tmp_path / f"f.{suffix}", "time", select) == [expected, None]
+
+
+def test_seconds_under_a_format_for_days_are_refused(tmp_path):
+    pyreadstat.write_xport(pd.DataFrame({"x": [1.9e9]}), tmp_path / "f.xpt", variable_format={"x": "DATE9."})
+    with pytest.raises(lmduck.InputError, match=r"`x` of f\.xpt has the format DATE9"):
+        values(tmp_path / "f.xpt", "time")
+
+
 def test_declared_missing_values_labels_and_durations(tmp_path):
     pyreadstat.write_sav(
         pd.DataFrame({"x": [1.0, -9.0], "site": [1.0, 2.0], "stay": [108_000.0, None]}),

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,10 +21,31 @@ _READERS = {
     ".sas7bdat": ("SAS", "read_sas7bdat"),
     ".xpt": ("SAS", "read_xport"),
 }
-# pyreadstat knows only some widths and styles of each display format, and leaves the others as numbers.
-_DATES = re.compile(r"%-?t?d.*|([AEJS]?DATE|(DDMMYY|MMDDYY|YYMMDD)[BCDNPS]?|[BE]8601DA|IS8601DA|WORDDAT[EX])[\d.]*")
-_TIMESTAMPS = re.compile(r"%-?tc.*|(DATETIME|DATEAMPM|YMDHMS|[BE]8601DT|IS8601DT)[\d.]*")
-_DURATIONS = re.compile(r"(D?TIME|MTIME|HHMM|MMSS)[\d.]*")
+# A time is a number with a display format. pyreadstat would convert only some formats, and drop a duration's days.
+_DATES = re.compile(
+    r"%-?t?d.*|([AEJS]?DATE|NLDATE|(DDMMYY|MMDDYY|YYMMDD|YYMM|MMYY)[BCDNPS]?|([BE]|IS)8601DA|(WORD|WEEK)DAT[EX]"
+    r"|MONYY|YYMON|JULIAN|MOYR)[\d.]*"
+)
+_TIMESTAMPS = re.compile(
+    r"%-?t[cC].*|(DATETIME|DATEAMPM|MDYAMPM|DTDATE|DTMONYY|NLDATM|YMDHMS|([BE]|IS)8601D[NTXZ])[\d.]*"
+)
+_DURATIONS = re.compile(r"([DM]?TIME|TIMEAMPM|TOD|HOUR|HHMM|MMSS|([BE]|IS)8601TM)[\d.]*")
+_DAY = 86_400_000_000
+
+
+class _Calendar(NamedTuple):
+    """Where a program starts counting, and the microseconds in a unit of its dates and of its other times."""
+
+    start: datetime
+    date_unit: int
+    time_unit: int
+
+
+_CALENDARS = {
+    "Stata": _Calendar(datetime(1960, 1, 1), _DAY, 1_000),
+    "SAS": _Calendar(datetime(1960, 1, 1), _DAY, 1_000_000),
+    "SPSS": _Calendar(datetime(1582, 10, 14), 1_000_000, 1_000_000),
+}
 
 
 def open_statistical(file: DataFile, given: Input) -> TypedFile:
@@ -43,26 +65,42 @@ def open_statistical(file: DataFile, given: Input) -> TypedFile:
             raise InputError(f"Cannot read {file.path.name} as a {program} file: {error}") from None
 
     _, about = parse(metadataonly=True)
-    formats = {name: shown or "" for name, shown in about.original_variable_types.items()}
 
     def read(names: list[str]) -> pa.Table:
-        values, _ = parse(
-            usecols=names,
-            extra_date_formats=list(filter(_DATES.fullmatch, formats.values())),
-            extra_datetime_formats=list(filter(_TIMESTAMPS.fullmatch, formats.values())),
-        )
-        columns = {
-            name: _column(values[name], about.readstat_variable_types[name], about.variable_value_labels.get(name, {}))
-            for name in names
-        }
-        # pyreadstat would give these as times of day, and lose the whole days.
-        if durations := [name for name in names if _DURATIONS.fullmatch(formats[name])]:
-            for name, seconds in parse(usecols=durations, disable_datetime_conversion=True)[0].items():
-                ticks = pc.round(pc.multiply(pa.array(seconds, pa.float64(), from_pandas=True), 1e6))
-                columns[name] = ticks.cast(pa.int64()).cast(pa.duration("us"))
+        values, _ = parse(usecols=names, disable_datetime_conversion=True)
+        columns = {}
+        for name in names:
+            shown = about.original_variable_types[name] or ""
+            try:
+                times = _times(values[name], shown, _CALENDARS[program])
+            except pa.ArrowException:
+                raise InputError(
+                    f"The column `{name}` of {file.path.name} has the format {shown}, but holds values that are no "
+                    "such times. Correct the values or the format."
+                ) from None
+            stored, labels = about.readstat_variable_types[name], about.variable_value_labels.get(name, {})
+            columns[name] = _column(values[name], stored, labels) if times is None else times
         return pa.table(columns)
 
     return TypedFile(file, about.column_names, read)
+
+
+def _times(values: Iterable[Any], shown: str, calendar: _Calendar) -> pa.Array | None:
+    """None if the display format is not that of a date, a timestamp or a duration."""
+
+    def elapsed(unit: int) -> pa.Array:
+        # Whole units apart from the rest, since a double cannot count the microseconds since 1582.
+        counts = pa.array(values, pa.float64(), from_pandas=True)
+        whole = pc.floor(counts)
+        rest = pc.round(pc.multiply(pc.subtract(counts, whole), unit)).cast(pa.int64())
+        return pc.add_checked(pc.multiply_checked(whole.cast(pa.int64()), unit), rest).cast(pa.duration("us"))
+
+    start = pa.scalar(calendar.start, pa.timestamp("us"))
+    if _DATES.fullmatch(shown):
+        return pc.add_checked(start, elapsed(calendar.date_unit)).cast(pa.date32())
+    if _TIMESTAMPS.fullmatch(shown):
+        return pc.add_checked(start, elapsed(calendar.time_unit))
+    return elapsed(calendar.time_unit) if _DURATIONS.fullmatch(shown) else None
 
 
 def _column(values: Iterable[Any], stored: str, labels: dict[Any, str]) -> pa.Array:
