@@ -1,6 +1,7 @@
 """The `lmduck` command. Everything heavy is imported inside the command that needs it."""
 
 import io
+import json
 import signal
 import sys
 import tomllib
@@ -57,16 +58,22 @@ def _takes_protocol(command: Callable[..., None]) -> Callable[..., None]:
         help="Any protocol key in TOML, such as target.event=1 or 'by=[\"sex\"]'.",
     )
     @wraps(command)
-    def wrapped(followup: str, stays: str, predictions: str, settings: tuple[str, ...], **others: Any) -> None:
-        keys: dict[str, Any] = {
-            name: path
-            for name, path in (("followup", followup), ("stays", stays), ("predictions", predictions))
-            if path
-        }
+    def wrapped(
+        followup: str | None, stays: str | None, predictions: str | None, settings: tuple[str, ...], **others: Any
+    ) -> None:
         try:
-            keys |= tomllib.loads("\n".join(map(_as_toml, settings)))
+            keys = tomllib.loads("\n".join(map(_as_toml, settings)))
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"--set takes KEY=VALUE: {error}") from None
+        for name in keys.keys() & others.keys():
+            raise InputError(f"`{name}` is not a key of the protocol, so it does not go in --set.")
+        for name, path in {"followup": followup, "stays": stays, "predictions": predictions}.items():
+            if path is None:
+                continue
+            options = keys.get(name, {})
+            if not isinstance(options, dict) or options.keys() & {"source", "query"}:
+                raise InputError(f"--{name} and --set both give the source of `{name}`. Keep one.")
+            keys[name] = options | {"source": path} if options else path
         command(keys=keys, **others)
 
     return wrapped
@@ -78,7 +85,7 @@ def _as_toml(setting: str) -> str:
     try:
         tomllib.loads(setting)
     except tomllib.TOMLDecodeError:
-        return setting if not value or value[0] in "[{" else f"{key}='''{value}'''"
+        return setting if not value or value[0] in "[{" else f"{key}={json.dumps(value, ensure_ascii=False)}"
     return setting
 
 

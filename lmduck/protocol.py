@@ -111,6 +111,11 @@ class Input(Section):
     def _needs_one_source(self) -> Self:
         if (self.source is None) == (self.query is None):
             raise ValueError("give either `source` or `query`")
+        for path in self.source if isinstance(self.source, list | tuple) else ():
+            if not isinstance(path, str | os.PathLike):
+                raise ValueError(f"a list must hold paths, not {type(path).__name__}. Join tables into one first")
+        if isinstance(self.source, str) and not self.source.strip():
+            raise ValueError("`source` is empty")  # As a path, it would be the whole folder.
         return self
 
 

@@ -35,6 +35,11 @@ def load(protocol: str | os.PathLike[str] | Mapping[str, Any] | None, keywords: 
     """Read a protocol and lay keywords over it. Tables merge key by key."""
     if protocol is None or isinstance(protocol, Mapping):
         settings = _anchored(protocol or {}, Path.cwd())
+    elif not isinstance(protocol, str | os.PathLike):
+        raise InputError(
+            f"The first argument is a protocol's path, not {type(protocol).__name__}. "
+            "Give tables by keyword, as in `followup=`."
+        )
     else:
         try:
             text = Path(protocol).read_text(encoding="utf-8-sig")

@@ -198,3 +198,28 @@ def test_stages_are_commented_and_leave_only_the_result():
 def test_options_of_sql_that_do_not_go_together():
     assert "needs a protocol" in invoke("sql", "--stages").stderr
     assert "one or the other" in invoke("sql", "--followup", "f", "--predictions", "p", "--persistent").stderr
+
+
+def test_a_path_and_other_keys_of_its_input_go_together(tmp_path):
+    (tmp_path / "protocol.toml").write_text('followup = "old.csv"\npredictions = "risks.csv"\n')
+    (tmp_path / "risks.csv").write_text("subject_id,landmark,horizon,risk\n1,0,10,0.1\n2,0,10,0.2\n3,0,10,0.3\n")
+    for name, second in (("old", 20), ("new", 4)):
+        (tmp_path / f"{name}.csv").write_text(f"subject_id,time,event,who\n1,2,1,a\n2,{second},1,a\n3,20,0,a\n")
+    options = ["--followup", tmp_path / "new.csv", "--set", "followup.where=who <> 'b'''", "--out", tmp_path / "out"]
+    assert invoke("validate", tmp_path / "protocol.toml", *options).exit_code == 0
+    with (tmp_path / "out" / "metrics.csv").open() as file:
+        (observed,) = (row["estimate"] for row in csv.DictReader(file) if row["metric"] == "observed")
+    assert float(observed) == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["validate", PBC, "--followup", "a.csv", "--set", "followup=b.csv"], "both give the source"),
+        (["validate", PBC, "--followup", ""], "`source` is empty"),
+        (["sql", PBC, "--set", "dialect=spark"], "not a key of the protocol"),
+    ],
+)
+def test_options_are_never_dropped(arguments, message):
+    refused = invoke(*arguments)
+    assert refused.exit_code == 2 and message in refused.stderr

@@ -514,3 +514,29 @@ def test_a_list_of_files_is_left_to_its_reader(tmp_path):
 def test_sql_that_is_not_one_whole_piece_is_refused(where, message):
     with pytest.raises(lmduck.InputError, match=message):
         lmduck.validate(followup={"source": FOLLOWUP, "where": where}, predictions=PREDICTIONS)
+
+
+def test_a_plain_name_never_picks_one_of_two_columns():
+    followup = FOLLOWUP.append_column("Age Y", [[1, 9, 9, 9]]).append_column("age-y", [[9, 1, 9, 9]])
+    with pytest.raises(lmduck.InputError, match="age_y"):
+        lmduck.validate(followup={"source": followup, "where": "age_y > 5"}, predictions=PREDICTIONS)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ([FOLLOWUP, FOLLOWUP], "a list must hold paths, not Table"),
+        ("", "`source` is empty"),
+        (pd.Series([1, 2]), "not a single column"),
+        (pl.Series([1, 2]), "not a single column"),
+        (FOLLOWUP["time"], "not a single column"),
+    ],
+)
+def test_what_is_no_source_is_refused(source, message):
+    with pytest.raises(lmduck.InputError, match=message):
+        lmduck.validate(followup=source, predictions=PREDICTIONS)
+
+
+def test_a_table_is_not_a_protocol():
+    with pytest.raises(lmduck.InputError, match="Give tables by keyword"):
+        lmduck.validate(FOLLOWUP)

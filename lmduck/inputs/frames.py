@@ -15,6 +15,8 @@ class Frame:
                 f"`{label}` is an object of Spark's. Name a DataFrame with createOrReplaceTempView, pass that name, "
                 "and set `connection` to ibis.pyspark.connect(session)."
             )
+        if type(frame).__name__ in ("Series", "ChunkedArray"):
+            raise InputError(f"`{label}` must be a table, not a single column.")
         if hasattr(frame, "iloc"):
             frame = (frame.reset_index() if set(frame.index.names) - {None, *frame.columns} else frame).rename(
                 columns=str

@@ -1,6 +1,7 @@
 """Column names as people type them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from lmduck.findings import InputError
@@ -19,9 +20,9 @@ def find(wanted: str, names: Iterable[str]) -> str | None:
 
 
 def plain_aliases(names: list[str]) -> dict[str, str]:
-    """Let SQL say `event_time` for a column headed `Event Time`."""
-    taken = {name.casefold() for name in names}
-    return {normalised(name): name for name in names if normalised(name) not in taken}
+    """Let SQL say `event_time` for a column headed `Event Time`, unless that could be another column too."""
+    n_named = Counter(map(normalised, names))
+    return {alias: name for name in names if (alias := normalised(name)) != name.casefold() and n_named[alias] == 1}
 
 
 def mentioned(names: Iterable[str], sql: str) -> list[str]:
