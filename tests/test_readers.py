@@ -20,6 +20,8 @@ import lmduck
 from lmduck.engines.duck import DuckEngine
 from lmduck.findings import refuse_errors
 from lmduck.inputs import delimited
+from lmduck.inputs.columnar import READ_AS_STORED
+from lmduck.inputs.kinds import kind_of
 from lmduck.inputs.queries import open_query
 from lmduck.inputs.sources import open_source
 from lmduck.protocol import Input, Protocol
@@ -230,6 +232,15 @@ def test_durations_arrive_as_intervals(unit, tmp_path):
     sources = [table, table.to_pandas(), pl.from_arrow(table), write(tmp_path / "f.parquet", table)]
     for source in [*sources, workbook(tmp_path, x=spans, y=[1, 2, 3])]:
         assert values(source, "time", "epoch(x)") == [108_000, None, 90]
+
+
+@pytest.mark.parametrize("stored", sorted(READ_AS_STORED, key=str), ids=str)
+def test_a_type_that_is_taken_from_the_file_is_the_one_that_duckdb_reads(stored, tmp_path):
+    path = write(tmp_path / "f.parquet", {"x": pa.array([1], pa.int32()).cast(stored)})
+    with DuckEngine(Protocol.model_construct()) as engine:
+        source = open_source(engine, Input(source=path), "followup", "x", False)
+        read = engine.schema(source.load({"x": "any"}))
+    assert kind_of(source.schema.field("x").type) == kind_of(read.field("x").type)
 
 
 def test_zoned_nanoseconds(tmp_path):

@@ -9,6 +9,11 @@ from lmduck.findings import InputError
 from lmduck.inputs.columns import Role
 from lmduck.inputs.folders import DataFile
 
+# The types that DuckDB is sure to read as Arrow does.
+READ_AS_STORED = {
+    *(pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.float32(), pa.float64()),
+    *(pa.bool_(), pa.string(), pa.large_string(), pa.date32()),
+}
 _MICROSECONDS = {"s": "* 1000000", "ms": "* 1000", "us": "", "ns": "// 1000"}
 
 

@@ -44,7 +44,7 @@ class Loaded:
             self.columns = {name: Column(quoted(name), source.kinds.get(name, "unseen")) for name in roles}
             self.n_filtered_out = 0
             return
-        schema = engine.schema(self.relation)
+        schema = source.schema or engine.schema(self.relation)
         self.n_filtered_out = self._filter(where, schema.names) if where else removed_at_source or 0
         if given.where and engine.has_data:
             problem = "has rows that `where` leaves out"

@@ -38,6 +38,7 @@ Part = TypeVar("Part", TextFile, TypedFile)
 class Source(ABC):
     names: list[str]
     kinds: dict[str, Kind] | None = None  # Stated only for a table that is not at hand.
+    schema: pa.Schema | None = None  # Of what `load` gave, if that is known without a query.
 
     def __init__(self) -> None:
         self.files: list[DataFile] = []
@@ -212,6 +213,8 @@ class _TypedFiles(_Files[TypedFile]):
             selects.append(_select(columns, scan.relation))
         relation = self._engine.define(self._label, " union all ".join(selects))
         if not unread:
+            if len(scans) == 1 and columnar.READ_AS_STORED.issuperset(scans[0].types.values()):
+                self.schema = pa.schema(scans[0].types)
             return relation
         columns = {name: quoted(name) for name in roles} | self._spelled(relation, unread, self._given, None)
         return self._engine.define("typed", _select(columns, relation))
