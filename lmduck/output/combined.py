@@ -12,6 +12,7 @@ from lmduck.output.wording import HIDDEN, bounds, figure, full_label
 
 _LISTED = ("observed", "auc", "oe_ratio", "calibration_intercept", "calibration_slope", "brier")
 _MOST_HORIZONS_DRAWN = 6
+_RULE = "`target.eligible`"
 
 
 def _landmark(view: Shareable, place: Place) -> str:
@@ -61,6 +62,8 @@ def _blocks(view: Shareable, places: list[Place], is_drawn: bool) -> Iterator[Bl
 
 def render(view: Shareable, question: dict[str, Any], provenance: dict[str, Any]) -> str:
     pairs = list(dict.fromkeys(place[:2] for place in view.every_place))
+    if question.get(_RULE):
+        question = question | {_RULE: "the same rule, which is not printed since it may hold ids"}
     context = {
         "min_cell": view.min_cell,
         "question": {label.replace("`", ""): value for label, value in question.items() if value},
