@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lmduck.catalogue import COUNTS, METRICS
 from lmduck.findings import Finding
 from lmduck.numeric.arrays import Floats, Ints
 
 NEW_CENTRE = "(new centre)"  # The `level` of a verdict on the range to expect at a centre not yet seen.
 # Each a `characteristic` in `cohort`.
 ALL_SUBJECTS, FOLLOW_UP, ENTRY_MONTH = "(subjects)", "(follow-up)", "(month of origin)"
+# Each a `metric` that is a fact about the data, and has no interval.
+ALL_COUNTS = (*COUNTS, *(name for name, metric in METRICS.items() if metric.family == "count"))
 
 _KEYS = "target landmark horizon model group level"
 _ESTIMATE = "metric threshold estimate se lower upper note"

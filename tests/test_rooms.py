@@ -16,7 +16,7 @@ SHARED = {"catalogue", "findings", "limits", "protocol", "tables"}
 MAY_IMPORT = {
     "numeric": set(),
     "catalogue.py": set(),
-    "tables.py": {"findings", "numeric"},
+    "tables.py": {"catalogue", "findings", "numeric"},
     "plan.py": {"catalogue", "protocol", "numeric"},
     "estimate": SHARED | {"plan", "numeric", "engines.calculator"},
     "compare": SHARED | {"plan", "numeric", "estimate.finished"},

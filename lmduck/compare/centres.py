@@ -13,7 +13,7 @@ from lmduck.numeric.arrays import Floats
 from lmduck.numeric.logistic import expit
 from lmduck.numeric.random_effects import random_effects
 from lmduck.protocol import Criterion
-from lmduck.tables import NEW_CENTRE
+from lmduck.tables import ALL_COUNTS, NEW_CENTRE
 
 FEWEST_CENTRES = 3
 UNNAMED = "(missing)"  # As lm_level gives it.
@@ -38,7 +38,7 @@ def _from_scale(metric: Metric, scaled: Floats) -> Floats:
 
 
 def _is_estimate(name: str) -> bool:
-    return name in METRICS and METRICS[name].family != "count"
+    return name in METRICS and name not in ALL_COUNTS
 
 
 def _is_poolable(row: dict[str, Any]) -> bool:

@@ -6,16 +6,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lmduck.catalogue import COUNTS, METRICS
+from lmduck.catalogue import METRICS
 from lmduck.compare.widening import widened
 from lmduck.protocol import Criterion
-from lmduck.tables import SCHEMAS
+from lmduck.tables import ALL_COUNTS, SCHEMAS
 
 UNDECIDED = "insufficient evidence"
 
 
 def _verdict(row: dict[str, Any], lower: float | None, upper: float | None) -> str:
-    if row["metric"] in COUNTS:
+    if row["metric"] in ALL_COUNTS:
         lower = upper = row["estimate"]
     if lower is None or upper is None:
         return UNDECIDED

@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from lmduck.output.places import Row
+from lmduck.tables import ALL_COUNTS
 
 _MOST_LINES = 20
 
@@ -16,7 +17,8 @@ def _series(row: Row) -> str:
 def alarm(row: Row) -> str:
     """For a row of `criteria` or of `monitor`."""
     if "period" not in row:
-        return f"{_series(row)} does not meet its criterion, at {row['estimate']:.3g}"
+        value = format(row["estimate"], ",.0f" if row["metric"] in ALL_COUNTS else ".3g")
+        return f"{_series(row)} does not meet its criterion, at {value}"
     return f"{_series(row)} has changed in {row['period']}, from {row['baseline']:.3g} to {row['estimate']:.3g}"
 
 

@@ -17,7 +17,7 @@ from lmduck.output.finished import FinishedTables
 from lmduck.output.places import ByPlace, Place, Row
 from lmduck.output.small_counts import Count, Curve, SmallCountRule
 from lmduck.protocol import BASELINE, PERIODS
-from lmduck.tables import ALL_SUBJECTS, ENTRY_MONTH, NEW_CENTRE
+from lmduck.tables import ALL_COUNTS, ALL_SUBJECTS, ENTRY_MONTH, NEW_CENTRE
 
 _OUTCOMES = ("n_target", "n_competing", "n_event_free", "n_censored")
 _PLACE_COUNTS = (*COUNTS, "n_subjects", "n_events")
@@ -163,7 +163,7 @@ class Shareable:
             sides.append((place._replace(level=row["reference_level"]), *sides[0][1:]))
         if row.get("reference"):
             sides.append((place, row["reference"], row.get("reference_threshold", row["threshold"])))
-        return not str(row.get("metric")).startswith("n_") and not any(
+        return row.get("metric") not in ALL_COUNTS and not any(
             self.is_hidden(own) or (threshold is not None and self._hides_threshold(own, model, threshold))
             for own, model, threshold in sides
         )
@@ -212,6 +212,8 @@ class Shareable:
                 own["level"] = "(few people)"
             elif row["metric"] in _PLACE_COUNTS and place in self._sizes:
                 own["count"] = self.counts(place)[row["metric"]]
+            elif row["metric"] == "n_alerts" and row["estimate"] is not None and self.min_cell == 1:
+                own["count"] = self.rule.count(row["estimate"])  # The people behind alerts are not counted.
             elif row["target"] and self._may_show(place, row):
                 own = row
             shown.append({"is_hidden": False} | own)
