@@ -52,7 +52,7 @@ def with_interval(row: Row | None, digits: int = 3) -> str:
     return f"{shown(row['estimate'])} ({shown(row['lower'])}, {shown(row['upper'])})"
 
 
-def by_series(table: pa.Table) -> dict[tuple[Any, ...], dict[str, Row]]:
+def _by_series(table: pa.Table) -> dict[tuple[Any, ...], dict[str, Row]]:
     """Rows without a threshold, by (target, horizon, group, level, model, landmark) and metric."""
     series: dict[tuple[Any, ...], dict[str, Row]] = {}
     for row in table.filter(pc.field("threshold").is_null()).to_pylist():
@@ -66,13 +66,14 @@ def warning(kind: list[Finding]) -> str:
 
 
 def _estimates(table: pa.Table, metrics: dict[str, str], counts: dict[str, str], heading: str) -> list[Block]:
+    source = "contrasts" if "reference" in table.column_names else "metrics"
     has_landmarks = table["landmark"].null_count < len(table)  # A pooled run has none.
-    shown = table.filter(pc.field("metric").isin([*metrics, *counts])).slice(
-        0, _MOST_ROWS * (len(metrics) + len(counts))
-    )
+    wanted = table.filter(pc.field("metric").isin([*metrics, *counts]))
+    # Enough for one line more than is shown. A line need not have every metric.
+    lines = list(_by_series(wanted.slice(0, (_MOST_ROWS + 1) * (len(metrics) + len(counts)))).items())
     has_groups, has_models = (len(table[name].unique()) > 1 for name in ("group", "model"))
     sections: dict[str, list[list[str]]] = {}
-    for (target, horizon, group, level, model, landmark), rows in by_series(shown).items():
+    for (target, horizon, group, level, model, landmark), rows in lines[:_MOST_ROWS]:
         keys = ["landmark"] * has_landmarks + ["subgroup"] * has_groups + ["model"] * has_models
         header = [*keys, *counts.values(), *metrics.values()]
         sections.setdefault(f"{heading.format(model=model)}{target}, horizon {time(horizon)}", [header]).append(
@@ -89,7 +90,8 @@ def _estimates(table: pa.Table, metrics: dict[str, str], counts: dict[str, str],
                 ),
             ]
         )
-    return [block for section in sections.items() for block in section]
+    more = [f"Only the first {_MOST_ROWS} rows are shown; `{source}` has them all."] * (len(lines) > _MOST_ROWS)
+    return [*(block for section in sections.items() for block in section), *more]
 
 
 def overall_verdict(criteria: pa.Table) -> str:
@@ -158,7 +160,7 @@ def summary(finished: FinishedTables) -> list[Block]:
     computed = [name for name in estimates["metric"].unique().to_pylist() if name not in COUNTS]
     computed = [name for name in computed if METRICS[name].needs is None]
     metrics = {name: label for name, label in _HEADLINE.items() if name in computed}
-    metrics = metrics or {name: name for name in computed[:3] if METRICS[name].family != "threshold"}
+    metrics = metrics or {name: name for name in computed[:3] if not METRICS[name].takes_threshold}
     if is_pooled := finished.protocol.is_pooled:
         counts = {"n_subjects": "subjects", "n_evaluable": "rows", "n_target": "target rows"}
     else:
@@ -173,14 +175,12 @@ def summary(finished: FinishedTables) -> list[Block]:
             _estimates(finished.tables["contrasts"], compared, {}, f"{model} minus {reference}: ") if compared else []
         )
     if finished.protocol.alerts:
-        for place in dict.fromkeys(key[:2] for key in by_series(finished.tables["metrics"])):
+        for place in dict.fromkeys(key[:2] for key in _by_series(finished.tables["metrics"])):
             blocks += _alerts(finished, *place)
     if len(finished.tables["monitor"]):
         blocks.append(monitor_text.overview(finished.tables["monitor"]))
 
     stated, notes = finished.protocol.uncertainty, []
-    if pc.sum(pc.equal(estimates["metric"], "n_eligible")).as_py() > _MOST_ROWS:
-        notes.append(f"Only the first {_MOST_ROWS} rows are shown; `metrics` has them all.")
     notes.append(_left_out(finished.tables["flow"], is_pooled))
     if len(criteria := finished.tables["criteria"]):
         n_met = criteria["verdict"].to_pylist().count("met")
@@ -193,7 +193,7 @@ def summary(finished: FinishedTables) -> list[Block]:
         notes.append(f"Absorbing states: {', '.join(finished.absorbing) or 'none'}.")
     if n_warnings := sum(finding.severity == "warning" for finding in finished.findings):
         notes.append(f"{n_warnings:,} warning{'s' * (n_warnings > 1)}: see `checks`.")
-    return [*blocks, " ".join(notes)] if notes else blocks
+    return [*blocks, " ".join(notes)]
 
 
 def audit(checks: pa.Table, flow: pa.Table) -> list[Block]:
