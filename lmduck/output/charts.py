@@ -131,6 +131,10 @@ def along(
     known = [row for rows in series.values() for row in rows if row and row["estimate"] is not None]
     if len(known) < 2:
         return
+    series = {model: rows for model, rows in series.items() if any(rows)}
+    # The observed risk is no model's own, so it is drawn once and has no name.
+    is_shared = metric == "observed"
+    series = dict(list(series.items())[:1]) if is_shared else series
     estimates = [row["estimate"] for row in known]
     # One wild interval must not flatten the rest.
     reach = 3 * max(max(estimates) - min(estimates), 0.3 * max(map(abs, estimates)))
@@ -143,7 +147,7 @@ def along(
         level, across = [ideal, ideal], [places.low, places.high]
         chart.line(level if is_forest else across, across if is_forest else level, "guide", "ideal")
     for i, (model, rows) in enumerate(series.items()):
-        style = _style(view, model)
+        style, name = _style(view, model), "" if is_shared else model
         shift = ((i + 0.5) / len(series) - 0.5) * (0.6 if is_forest else 0.03 * (places.high - places.low))
         middle, lower, upper = ([row[key] if row else None for row in rows] for key in ("estimate", "lower", "upper"))
         if own := (bands or {}).get(model):
@@ -153,11 +157,11 @@ def along(
             lower = upper = [None] * len(names)
             shift = 0
         if not is_forest:
-            chart.line([each + shift for each in at], middle, style, model)
+            chart.line([each + shift for each in at], middle, style, name)
         for place, value, low, high in zip(at, middle, lower, upper, strict=True):
             if value is not None and len(names) <= 4 * _MOST_WITH_BARS:
                 x, y = (value, place + shift) if is_forest else (place + shift, value)
-                chart.point(x, y, low, high, style, model)
+                chart.point(x, y, low, high, style, name)
     yield _picture(caption, chart)
 
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from math import inf
 
 from lmduck.catalogue import SCORED
 from lmduck.compare.widening import widened
@@ -21,6 +20,7 @@ _NO_INTERVAL = "cannot be judged, for lack of an interval"
 # By the AUC's lower limit.
 _GRADES = {0.8: "ranks well", 0.7: "ranks fairly well", 0.5: "ranks better than chance"}
 _UNDECIDED = "gives risks that are not clearly too high or too low"
+_AT_NEW_CENTRE = ("auc", "oe_ratio")
 FAIRNESS = ("auc", "oe_ratio", "sensitivity", "specificity", "ppv", "events_caught", "alert_ppv")
 
 
@@ -129,6 +129,14 @@ class Conclusions:
             return ["A score in points states no risk."]
         return [f"No conclusion: {_UNSURE}, with too few events or non-events, or too little follow-up."]
 
+    def _not_assessed(self, metrics: Sequence[str]) -> str:
+        """Why the protocol allows no comparison of these metrics, whatever the data. Empty if it allows one."""
+        if self.protocol.uncertainty.method == "none":
+            return "Not assessed: the protocol asks for no intervals."
+        if not set(metrics) & set(self.protocol.metric_names):
+            return "Not assessed: the protocol's metrics leave out those that are compared here."
+        return ""
+
     def _ranks(self) -> list[str]:
         sentences = [self._judged(model, "auc", _ranking) for model in self.models]
         if reference := self.protocol.reference:
@@ -198,10 +206,11 @@ class Conclusions:
             place, wanted = Place.of(row), {key: row[key] for key in ("model", "metric", "threshold")}
             sides = (place, place._replace(level=row["reference_level"]))
             own, other = (figure(self.view.rows("metrics", side, **wanted)[0], False) for side in sides)
-            at = row["threshold"] and f" at {wording.threshold(self.protocol, row['model'], row['threshold'])}"
+            at = row["threshold"]
+            at = "" if at is None else f" at {wording.threshold(self.protocol, row['model'], at)}"
             where = f", {self._where(place)}" * (len(self.cells) > 1)
             yield (
-                f"{self._name(row['model'])}: {in_sentence(row['metric'])}{at or ''} is "
+                f"{self._name(row['model'])}: {in_sentence(row['metric'])}{at} is "
                 f"{'higher' if row['estimate'] > 0 else 'lower'} for {row['group']} “{row['level']}” than for "
                 f"“{row['reference_level']}” ({own} against {other}{where})."
             )
@@ -214,7 +223,7 @@ class Conclusions:
         if not groups:
             yield "Not assessed: the protocol names no subgroups of people."
         elif not tested:
-            yield f"No conclusion: by {listed(groups)}, {_UNSURE}."
+            yield self._not_assessed(FAIRNESS) or f"No conclusion: by {listed(groups)}, {_UNSURE}."
         elif not clear:
             names = listed(list(dict.fromkeys(row["group"] for row in tested)))
             yield f"No difference by {names} is larger than chance could explain, though there may still be one."
@@ -226,8 +235,10 @@ class Conclusions:
         elif "calendar" in self.protocol.groups:
             tested, clear = self._differences(["calendar"])
             yield from self._contrasted(clear)
-            if not clear:
-                yield "No period differs by more than chance could explain." if tested else f"No conclusion: {_UNSURE}."
+            if not tested:
+                yield self._not_assessed(FAIRNESS) or f"No conclusion: {_UNSURE}."
+            elif not clear:
+                yield "No period differs by more than chance could explain."
         else:
             yield "Not assessed: the protocol compares no calendar periods."
 
@@ -241,7 +252,7 @@ class Conclusions:
             own = sorted((row for row in changed if row["model"] == model), key=lambda row: row["period"])
             # Each metric speaks through its latest change.
             latest = {row["metric"]: row for row in own if row["estimate"] is not None and row["baseline"] is not None}
-            ranked = sorted(latest.values(), key=lambda row: (row["metric"] not in FAIRNESS, row["p_value"] or inf))
+            ranked = sorted(latest.values(), key=lambda row: (row["metric"] not in FAIRNESS, row["p_value"]))
             details = [
                 f"{in_sentence(row['metric'])} from {wording.number(row['metric'], row['baseline'])} to "
                 f"{figure(row, False)} in {row['period']}" + f" ({self._where(Place.of(row))})" * (len(self.cells) > 1)
@@ -254,21 +265,20 @@ class Conclusions:
             is_judged = any(row["verdict"] == "stable" for row in rows)
             yield "No change from the baseline was found." if is_judged else f"No conclusion: {_UNSURE}."
         if n_unsure := sum(row["verdict"] == "too few" for row in rows):
-            yield f"In {n_unsure / len(rows):.0%} of comparisons {_UNSURE}."
+            yield f"In {wording.percent(n_unsure / len(rows))} of comparisons {_UNSURE}."
 
     def _centres(self) -> Iterator[str]:
         rows = self.view.across_centres(self.focus) if self.protocol.centres else []
+        rows = [row for row in rows if row["metric"] in _AT_NEW_CENTRE]
         for model in self.models:
             ranges = [
-                f"{in_sentence(row['metric'])} {wording.at_new_centre(row)}"
-                for row in rows
-                if row["model"] == model and row["metric"] in ("auc", "oe_ratio")
+                f"{in_sentence(row['metric'])} {wording.at_new_centre(row)}" for row in rows if row["model"] == model
             ]
             if ranges:
                 where = f", {self._where(self.focus)}" * (len(self.cells) > 1)
                 yield f"{self._name(model)}: at a new centre like these, expect {listed(ranges)}{where}."
         if self.protocol.centres and not rows:
-            yield "No conclusion: too few centres have estimates."
+            yield self._not_assessed(_AT_NEW_CENTRE) or "No conclusion: too few centres have estimates."
 
     def limits(self) -> Iterator[str]:
         view, n_cells = self.view, len(self.cells)

@@ -153,7 +153,7 @@ def paragraph(protocol: Protocol, absorbing: list[str], version: str) -> str:
     }[censoring.model]
     sentences.append(
         "Known outcomes were weighted by the inverse probability of remaining uncensored, estimated for each "
-        f"landmark, horizon and subgroup by {estimator}."
+        f"{'landmark, ' * (not protocol.is_pooled)}horizon and subgroup by {estimator}."
     )
     sentences += _what_the_weights_follow(protocol)
     if protocol.sampling_weight:
@@ -165,14 +165,15 @@ def paragraph(protocol: Protocol, absorbing: list[str], version: str) -> str:
         sentences.append(f"Censoring weights were truncated at {censoring.truncate:g}.")
     if protocol.is_pooled:
         sentences.append(
-            "Each subject gave a row at each of their landmarks, and the metrics are over all rows together. The "
-            "censoring model was also stratified by bands of landmarks."
+            "Each subject gave a row at each of their landmarks, and the metrics are over all rows together."
+            + " The censoring model was also stratified by bands of landmarks." * (censoring.model != "supplied")
         )
     if protocol.alerts:
+        snooze = protocol.alerts.snooze
+        unless = f", unless the subject's last alert was less than {times(protocol, [snooze])} earlier" * bool(snooze)
         sentences.append(
-            "An alert fired at a score at or above the threshold, unless the subject's last alert was less than "
-            f"{times(protocol, [protocol.alerts.snooze])} earlier. An event was caught if an alert came within the "
-            "horizon before it. The AUC by stay ranks each stay's highest score, so long stays get more chances."
+            f"An alert fired at a score at or above the threshold{unless}. An event was caught if an alert came within "
+            "the horizon before it. The AUC by stay ranks each stay's highest score, so long stays get more chances."
         )
     if protocol.monitor:
         first, after = protocol.monitor.baseline
@@ -208,19 +209,22 @@ def limitations(protocol: Protocol) -> list[str]:
         *censoring.covariates,
         *["the current state"] * (by_state and not protocol.followup),
     ]
-    return [
+    sentences = [
         "The results hold for these subjects, landmarks and horizons. They do not show that using the model "
         "improves care.",
         "Censoring is assumed to be unrelated to prognosis"
         + (f", given {listed(covariates)}." if covariates else ".")
         + " No data can prove this.",
         "Subjects without a usable prediction are left out, and may differ from the rest.",
+        "The subjects at risk differ between landmarks, so a change over time need not be a change in the model.",
+    ]
+    if protocol.uncertainty.method == "none":
+        return [*sentences, "No interval was computed, so nothing here says how precise a figure is."]
+    return [
+        *sentences,
         "The intervals cover the model's development as well as this validation."
         if protocol.uncertainty.refit
-        else (
-            "The intervals cover this validation only. They take the model as fixed, and as developed on other "
-            "subjects."
-        ),
-        "The subjects at risk differ between landmarks, so a change over time need not be a change in the model.",
+        else "The intervals cover this validation only. They take the model as fixed, and as developed on other "
+        "subjects.",
         "The intervals in the tables are not adjusted for the number of comparisons.",
     ]

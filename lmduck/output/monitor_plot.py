@@ -10,11 +10,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from lmduck.catalogue import METRICS, SCORED, WATCHED
+from lmduck.catalogue import SCORED, WATCHED
 from lmduck.findings import InputError, suggest
 from lmduck.output.places import Place, Row
 from lmduck.output.shareable import Shareable
 from lmduck.output.sheet import COLOURS, GREY, plain
+from lmduck.output.wording import full_label
 
 _MOST_PANELS = 24
 _MOST_TICKS = 6
@@ -52,6 +53,12 @@ def _draw(axes: Axes, periods: list[str], rows: list[Row]) -> None:
     axes.tick_params(labelsize=7, length=2)
 
 
+def _title(view: Shareable, metric: str, model: str, threshold: float | None) -> str:
+    if metric == SCORED:
+        return "Share of the eligible with a score"
+    return full_label(metric, threshold) + f": {plain(model)}" * (len(view.models) > 1)
+
+
 def over_periods(view: Shareable, place: Place, metric: str | None = None, model: str | None = None) -> Figure:
     """One panel for each metric, model and threshold of a cell."""
     if metric not in (None, *WATCHED):
@@ -59,29 +66,25 @@ def over_periods(view: Shareable, place: Place, metric: str | None = None, model
     rows = [row for row in view.monitor(place) if metric in (None, row["metric"]) and model in (None, row["model"])]
     if not rows:
         raise InputError("No period was monitored for that cell, metric and model. The `monitor` table lists them.")
-    periods, panels = sorted({row["period"] for row in rows}), dict[str, dict[str, Row]]()
+    periods, series = sorted({row["period"] for row in rows}), dict[tuple[str, str, float | None], dict[str, Row]]()
     for row in sorted(rows, key=lambda row: list(WATCHED).index(row["metric"])):
-        title = "Share of the eligible with a score"
-        if row["metric"] != SCORED:
-            title = METRICS[row["metric"]].label + (
-                f" at {row['threshold']:.3g}" if row["threshold"] is not None else ""
-            )
-            title += f": {plain(row['model'])}" * (len(view.models) > 1)
-        panels.setdefault(title, {})[row["period"]] = row
-    titles = list(panels)[:_MOST_PANELS]
-    n_columns = min(len(titles), 2)
-    n_rows = ceil(len(titles) / n_columns)
+        # The share with a score is the same for every model.
+        key = row["metric"], "" if row["metric"] == SCORED else row["model"], row["threshold"]
+        series.setdefault(key, {})[row["period"]] = row
+    panels = list(series)[:_MOST_PANELS]
+    n_columns = min(len(panels), 2)
+    n_rows = ceil(len(panels) / n_columns)
     height = 1.7 * n_rows + 0.7
     figure = Figure((7.6, height), dpi=130)
     grid = figure.add_gridspec(
         n_rows, n_columns, left=0.07, right=0.97, bottom=0.4 / height, top=1 - 0.7 / height, hspace=0.5, wspace=0.2
     )
-    for i, title in enumerate(titles):
+    for i, key in enumerate(panels):
         axes = figure.add_subplot(grid[divmod(i, n_columns)])
-        axes.set_title(title, fontsize=9, pad=3, y=1)
-        _draw(axes, periods, list(panels[title].values()))
-    if len(panels) > len(titles):
-        figure.supxlabel(f"{len(titles)} of {len(panels)} panels: choose a metric or model", fontsize=8, y=0)
+        axes.set_title(_title(view, *key), fontsize=9, pad=3, y=1)
+        _draw(axes, periods, list(series[key].values()))
+    if len(series) > len(panels):
+        figure.supxlabel(f"{len(panels)} of {len(series)} panels: choose a metric or model", fontsize=8, y=0)
     handles = [Line2D([], [], linestyle="", markersize=4, **mark) for mark in _MARKS.values()]
     labels = ["Baseline and margin", *_MARKS]
     figure.legend([Patch(color=_BAND), *handles], labels, loc="upper center", ncols=5, frameon=False, fontsize=8)

@@ -190,7 +190,7 @@ def flow(view: Shareable, places: list[Place]) -> Figure:
         axes.set_yticks(range(len(statuses)), [label * is_first for label in labels])
         axes.set(xlim=(0, 1.5 * longest), ylim=(len(statuses) - 0.4, -0.6), xticks=[])
         axes.spines["bottom"].set_visible(False)
-    return sheet.done("Subjects")
+    return sheet.done("Rows, unless a line names a subject or an event" if view.protocol.is_pooled else "Subjects")
 
 
 def censoring(view: Shareable, places: list[Place]) -> Figure:

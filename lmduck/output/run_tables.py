@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 from lmduck.findings import Finding
 from lmduck.output import text, wording
@@ -35,10 +34,14 @@ def cohort(view: Shareable, target: str) -> Iterator[Table]:
                 if column
             ]
         else:
-            rows.append([name, row["category"] + (f" ({row['share']:.0%})" if row["share"] else ""), row["n"]])
+            rows.append(
+                [name, row["category"] + (f" ({wording.percent(row['share'])})" if row["share"] else ""), row["n"]]
+            )
     caption = "Everyone who was evaluated at least once, as they were the first time"
     n_lines = Counter(row[0] for row in rows)
-    kept = sorted(rows, key=lambda row: n_lines[row[0]] > MOST_PRINTED_ROWS)[:MOST_ROWS]
+    # A characteristic's lines stay together, and those with many come last.
+    order = list(n_lines)
+    kept = sorted(rows, key=lambda row: (n_lines[row[0]] > MOST_PRINTED_ROWS, order.index(row[0])))[:MOST_ROWS]
     printed = [i for i, row in enumerate(kept) if n_lines[row[0]] <= MOST_PRINTED_ROWS][: 2 * MOST_PRINTED_ROWS]
     if rows:
         yield Table(caption, ["Characteristic", "", "Value"], kept, printed, len(rows) - len(kept))
@@ -46,13 +49,15 @@ def cohort(view: Shareable, target: str) -> Iterator[Table]:
 
 def criteria(view: Shareable) -> Iterator[Table]:
     rows, protocol = [], view.protocol
+    has_targets = len({place.target for place in view.every_place}) > 1
     for row in view.criteria():
         at = "" if row["threshold"] is None else f" at {row['threshold']:g}"
         stated, place = f"{label(row['metric'])}{at} {wording.bounds(row)}", Place.of(row)
         if row["target"] is None:
             rows.append([stated, "", "", "", "", "not computed", row["verdict"]])
             continue
-        where = [wording.landmark(protocol, place), text.time(place.horizon), wording.subgroup(place), row["model"]]
+        horizon = f"{place.target}, " * has_targets + text.time(place.horizon)
+        where = [wording.landmark(protocol, place), horizon, wording.subgroup(place), row["model"]]
         rows.append([stated, *where, row.get("count") or (HIDDEN if row["is_hidden"] else figure(row)), row["verdict"]])
     if rows:
         rows.sort(key=lambda row: {"not met": 0, "met": 2}.get(row[-1], 1))
@@ -68,5 +73,6 @@ def checks(view: Shareable, findings: tuple[Finding, ...]) -> Table:
         for each in findings
         if each.landmark is None and each.group in (None, "all")
     ]
-    table = Table("", ["Finding", "Rows"], [list(row) for row in dict.fromkeys(map(tuple, rows))])
-    return replace(table, printed=range(min(len(table.rows), _MOST_PRINTED_CHECKS)))
+    n_columns = 2 if any(count for _, count in rows) else 1
+    rows = [list(row[:n_columns]) for row in dict.fromkeys(map(tuple, rows))]
+    return Table("", ["Finding", "Rows"][:n_columns], rows, range(min(len(rows), _MOST_PRINTED_CHECKS)))

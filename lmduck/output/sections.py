@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from lmduck.catalogue import METRICS, SCORED, WATCHED
 from lmduck.output import charts, methods, text, wording
 from lmduck.output.blocks import MOST_PRINTED_ROWS, MOST_ROWS, Block, Picture, Pictures, Table, shortened
+from lmduck.output.centres_text import HEADLINE
 from lmduck.output.conclusions import FAIRNESS
 from lmduck.output.places import Place, Row
 from lmduck.output.shareable import Shareable
@@ -18,7 +19,7 @@ _WEIGHT_FIGURES = {
     "effective_sample_size": "Effective sample size",
 }
 _OTHER_WEIGHTS = {
-    "kaplan_meier": "Risk by Kaplan-Meier",
+    "kaplan_meier": "Risk with Kaplan-Meier weights",
     "complete_case": "Risk without the censored",
     "all_eligible": "Risk among all the eligible",
 }
@@ -113,7 +114,6 @@ class HorizonSections:
             caption = f"{label(metric)} at each landmark."
             caption += " A shaded band holds at all landmarks at once." * protocol.uncertainty.across_landmarks
             series = self._series(self.cells, metric=metric)
-            series = dict(list(series.items())[:1]) if metric == "observed" else series
             pictures += charts.along(view, caption, "Landmark", names, metric, series, at=at, bands=bands)
         yield Pictures("Over landmarks", pictures)
         if protocol.reference and self._has_models:
@@ -156,7 +156,7 @@ class HorizonSections:
             names = [wording.subgroup(place) if is_forest else place.level for place in places]
             pictures: list[Picture] = []
             for metric in ("auc", "oe_ratio"):
-                series, caption = self._series(places, metric=metric), f"{label(metric)}."
+                series, caption = self._series(places, metric=metric), f"{label(metric)} in each subgroup."
                 pictures += charts.along(view, caption, places[0].group, names, metric, series, is_forest)
             yield Pictures(by, pictures, None if i < 3 else ())
             on_paper &= is_forest
@@ -225,11 +225,11 @@ class HorizonSections:
                 wording.at_new_centre(row),
             ]
             for row in self.view.across_centres(self.focus)
-            if row["metric"] in ("observed", "auc", "oe_ratio", "calibration_slope")
+            if row["metric"] in ("observed", *HEADLINE)
         ]
         header = ["Metric", *["Model"] * self._has_models, "Centres used", "Mean of centres", "At a new centre"]
         yield from shortened(f"Pooled by random effects{self._at}", header, [rows], MOST_PRINTED_ROWS)
-        metrics = ("auc", "oe_ratio", "calibration_slope") if rows else ()
+        metrics = HEADLINE if rows else ()
         yield Pictures(
             f"At each centre{self._at}",
             [each for name in metrics for each in charts.centres(self.view, self.focus, name)],

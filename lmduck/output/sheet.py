@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from lmduck.output import text
 from lmduck.output.places import Place
 from lmduck.output.shareable import Shareable
+from lmduck.output.wording import abridged
 
 # Okabe and Ito's colours, backed by line styles and markers for print.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -24,7 +25,7 @@ _WIDTH = 7.6
 
 def plain(label: str) -> str:
     """Matplotlib would read text between dollar signs as mathematics."""
-    return text.printable(label if len(label) <= 36 else label[:35] + "…").replace("$", r"\$")
+    return text.printable(abridged(label, 36)).replace("$", r"\$")
 
 
 class Sheet:

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from math import ceil, floor, isfinite, log10
 
 from markupsafe import Markup, escape
 
+from lmduck.output.wording import abridged
+
 N_STYLES = 6
+_LONGEST_NAME = 20
 Numbers = Iterable[float | None]
 
 
@@ -31,7 +35,7 @@ class Axis:
     def ticks(self, most_names: int) -> list[tuple[float, str]]:
         if self.names:
             shown = list(enumerate(self.names))[:: -ceil(len(self.names) / most_names)]  # The last is always named.
-            return [(i, name if len(name) <= 20 else name[:19] + "…") for i, name in shown]
+            return [(i, abridged(name, _LONGEST_NAME)) for i, name in shown]
         rough = (self.high - self.low) / 5.5
         step = next(each for k in (1, 2, 5, 10) if (each := k * 10 ** floor(log10(rough))) >= rough)
         values = (k * step for k in range(ceil(self.low / step - 1e-9), floor(self.high / step + 1e-9) + 1))
@@ -70,7 +74,7 @@ class Chart:
             else:
                 steps.append(f"{command}{self._x(x):.1f} {self._y(y):.1f}")
                 command = "L"
-        return "".join(dict.fromkeys(steps))
+        return "".join(step for step, _ in groupby(steps))
 
     def line(self, xs: Numbers, ys: Numbers, style: str, name: str = "") -> None:
         self._marks.append(f'<path class="line {style}" d="{self._path(xs, ys)}"/>')
@@ -93,7 +97,7 @@ class Chart:
         left, wide, tall = self._left, self._wide, self._tall
         longest = max(map(len, self.x.names), default=1)
         parts = [f'<svg role="img" aria-label="{escape(description)}" viewBox="{-left} -8 324 {tall + 44}">']
-        for value, name in self.x.ticks(max(int(wide / (6 * min(longest, 20) + 12)), 2)):
+        for value, name in self.x.ticks(max(int(wide / (6 * min(longest, _LONGEST_NAME) + 12)), 2)):
             at = f"{self._x(value):.1f}"
             parts.append(f'<path class="grid" d="M{at} 0V{tall}"/><text x="{at}" y="{tall + 14}">{escape(name)}</text>')
         for value, name in self.y.ticks(len(self.y.names)):

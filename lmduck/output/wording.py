@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from math import floor, isfinite, log10
 from typing import TypeVar
 
+import numpy as np
+
 from lmduck.catalogue import METRICS
 from lmduck.output import text
 from lmduck.output.places import Place, Row
@@ -52,9 +54,16 @@ def quoted(names: Sequence[str], joiner: str = "and", most: int | None = None) -
     return listed([f"“{name}”" for name in names], joiner, most)
 
 
+def abridged(name: str, most: int) -> str:
+    """To `most` letters. Long names tend to differ at their ends, so the middle goes."""
+    n_first = most // 3
+    return name if len(name) <= most else f"{name[:n_first]}…{name[n_first + 1 - most :]}"
+
+
 def prose(sentence: str) -> str:
     """A message written for a terminal, as a sentence for a page."""
-    return re.sub("`(.*?)`", r"“\1”", sentence[:1].upper() + sentence[1:])
+    starts_with_column = re.match(r"\w+\.\w", sentence)
+    return re.sub("`(.*?)`", r"“\1”", sentence if starts_with_column else sentence[:1].upper() + sentence[1:])
 
 
 def times(protocol: Protocol, values: Sequence[float], joiner: str = "and") -> str:
@@ -99,7 +108,10 @@ def is_points(protocol: Protocol, model: str) -> bool:
 
 
 def threshold(protocol: Protocol, model: str, value: float) -> str:
-    return f"{value:.3g}" if is_points(protocol, model) else f"{100 * value:.3g}%"
+    """In full if it was stated or is whole. One taken from the data is some subject's risk, and gets three digits."""
+    digits = 6 if value in protocol.all_thresholds or value % 1 == 0 else 3
+    scale, unit = (1, "") if is_points(protocol, model) else (100, "%")
+    return np.format_float_positional(scale * value, digits, fractional=False, trim="-") + unit
 
 
 def label_at(protocol: Protocol, metric: str, model: str, value: float | None) -> str:
@@ -122,16 +134,24 @@ def _numbers(metric: str, values: Sequence[float]) -> list[str]:
     largest = max((abs(value) * scale for value in values if isfinite(value)), default=0)
     if largest:
         decimals = min(max(decimals, 1 - floor(log10(largest))), _MOST_DECIMALS)
-    # Limits that differ must not print alike.
-    while decimals < _MOST_DECIMALS and len({round(each * scale, decimals) for each in values[1:]}) < len(
-        {*values[1:]}
+    estimate, *limits = (value * scale for value in values)
+    is_inside = metric in SHARES and 0 < round(estimate, _MOST_DECIMALS) < 100
+    # Limits that differ must not print alike, nor a share as all or none unless it is.
+    while decimals < _MOST_DECIMALS and (
+        len({round(limit, decimals) for limit in limits}) < len(set(limits))
+        or (is_inside and round(estimate, decimals) in (0, 100))
     ):
         decimals += 1
-    return [f"{value * scale:z,.{decimals}f}" for value in values]
+    return [f"{value:z,.{decimals}f}" for value in (estimate, *limits)]
 
 
 def number(metric: str, value: float) -> str:
     return _numbers(metric, [value])[0] + "%" * (metric in SHARES)
+
+
+def percent(share: float) -> str:
+    """To a whole number, unless that would say all or none."""
+    return f"{share:.0%}" if 0.005 < share < 0.995 else number("observed", share)
 
 
 def span(metric: str, values: Sequence[float]) -> str:
