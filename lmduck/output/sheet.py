@@ -25,7 +25,7 @@ _WIDTH = 7.6
 
 def plain(label: str) -> str:
     """Matplotlib would read text between dollar signs as mathematics."""
-    return text.printable(abridged(label, 36)).replace("$", r"\$")
+    return text.printable(abridged(label, 38)).replace("$", r"\$")
 
 
 class Sheet:
