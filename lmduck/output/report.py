@@ -76,6 +76,17 @@ def _section(view: Shareable, name: str, horizons: list[HorizonSections]) -> lis
     return [part for part in parts if part[1]]
 
 
+def hiding_notice(view: Shareable) -> str:
+    """One line on the main results that the report leaves out. Empty if it shows them all."""
+    n_cells, n_thresholds = view.hidden_of_whole_cohort()
+    parts = [f"in {n_cells} cell{'s' * (n_cells > 1)}"] * bool(n_cells)
+    parts += [f"at {n_thresholds} threshold{'s' * (n_thresholds > 1)}"] * bool(n_thresholds)
+    return bool(parts) * (
+        f"The report hides some of the whole cohort's results, {' and '.join(parts)}, since they may rest on "
+        f"fewer than {view.min_cell} people (`report.min_cell`). They are in metrics.csv."
+    )
+
+
 def render(finished: FinishedTables, provenance: dict[str, Any]) -> str:
     protocol = finished.protocol
     settings = protocol.report or Report()

@@ -21,6 +21,7 @@ from lmduck.tables import ALL_COUNTS, ALL_SUBJECTS, ENTRY_MONTH, NEW_CENTRE
 
 _OUTCOMES = ("n_target", "n_competing", "n_event_free", "n_censored")
 _PLACE_COUNTS = (*COUNTS, "n_subjects", "n_events")
+_OF_EVENTS_CAUGHT = ("events_caught", "lead_time", "alerts_per_100_days")
 _FIGURES = ("estimate", "lower", "upper")
 
 
@@ -36,6 +37,11 @@ class _Size:
     def classes(self) -> tuple[int, int, int]:
         """The people in all, with the target, and known to be without it. None of the three may be small."""
         return self.people["n"], self.people["n_target"], self.n_others
+
+
+def _people_in(share: float, n_people: int) -> float:
+    """Estimated from a share of their rows. Any row at all is somebody's."""
+    return max(share * n_people, min(n_people, 1)) if share > 1e-12 else 0
 
 
 class Shareable:
@@ -163,10 +169,32 @@ class Shareable:
             sides.append((place._replace(level=row["reference_level"]), *sides[0][1:]))
         if row.get("reference"):
             sides.append((place, row["reference"], row.get("reference_threshold", row["threshold"])))
-        return row.get("metric") not in ALL_COUNTS and not any(
-            self.is_hidden(own) or (threshold is not None and self._hides_threshold(own, model, threshold))
-            for own, model, threshold in sides
-        )
+        metric = row.get("metric")
+        return metric not in ALL_COUNTS and not any(self._hides_metric(metric, *side) for side in sides)
+
+    def _hides_metric(self, metric: str | None, place: Place, model: str, threshold: float | None) -> bool:
+        if self.is_hidden(place):
+            return True
+        if threshold is None or not self._hides_threshold(place, model, threshold):
+            return False
+        return not (metric in _OF_EVENTS_CAUGHT and self._catches_many(place, model, threshold))
+
+    def _catches_many(self, place: Place, model: str, threshold: float) -> bool:
+        """Whether the people caught, the people missed and the false alerts are all sure not to be few."""
+        if place.group != "all" or place not in self._sizes:
+            return False
+        found, size = self._estimates_at(place, model, threshold), self._sizes[place]
+        if any(found.get(name) is None for name in ("events_caught", "n_alerts", "alert_ppv")):
+            return False
+        n_missed = size.people["n_target"] - round(size.rows["n_events"] * found["events_caught"])
+        n_false_alerts = round(found["n_alerts"] * (1 - found["alert_ppv"]))
+        return min(self._fewest_caught(place, found["events_caught"]), n_missed, n_false_alerts) >= self.min_cell
+
+    def _estimates_at(self, place: Place, model: str, threshold: float | None) -> Row:
+        rows = self._table("metrics")[place]
+        return {
+            row["metric"]: row["estimate"] for row in rows if (row["model"], row["threshold"]) == (model, threshold)
+        }
 
     def thresholds(self, place: Place, model: str) -> list[float]:
         """Stated or chosen."""
@@ -174,19 +202,31 @@ class Shareable:
 
     def _split(self, place: Place, model: str, threshold: float) -> list[float]:
         """The people in a threshold's two-by-two table, and those whose events its alerts caught and missed."""
-        rows = self._table("metrics")[place]
-        shares = {
-            row["metric"]: row["estimate"] for row in rows if (row["model"], row["threshold"]) == (model, threshold)
-        }
+        shares = self._estimates_at(place, model, threshold)
         n_all, n_targets, n_others = self._sizes[place].classes
         parts = [float(n_all)]
         # Periods have no two-by-two table. Elsewhere a split that is not known might be small.
         for name, n in (("sensitivity", n_targets), ("specificity", n_others)) if place.group != PERIODS else ():
             share = shares[name] if name in shares else self._share_on_curve(place, model, name, threshold)
-            parts += [min(n, 1)] * 2 if share is None else [n * share, n * (1 - share)]
+            if share is None:
+                parts += [min(n, 1)] * 2
+                continue
+            # Where people have many rows, a share of the rows can come to less than one person, or than were caught.
+            n_known = self._fewest_caught(place, shares.get("events_caught")) if name == "sensitivity" else 0
+            parts += [max(_people_in(share, n), n_known), _people_in(1 - share, n)]
         for name, n in (("events_caught", n_targets), ("flagged_all", n_all)):
             parts += [0, 0] if (share := shares.get(name)) is None else [n * share, n * (1 - share)]
         return parts
+
+    def _fewest_caught(self, place: Place, share_caught: float | None) -> int:
+        """A lower bound on the people with a hit: the alert that catches an event is a flagged row before it."""
+        size, levels = self._sizes[place], self._levels[place.whole, place.group]
+        # An event is in the level of its last row, and the alert may have come in another.
+        changes_level = sum(self._sizes[each].people["n"] for each in levels) != self._sizes[place.whole].people["n"]
+        if not share_caught or changes_level or self.protocol.sampling_weight:
+            return 0
+        # At worst, each event that was missed is the only one of its person.
+        return size.people["n_target"] - round(size.rows["n_events"] * (1 - share_caught))
 
     def _share_on_curve(self, place: Place, model: str, name: str, threshold: float) -> float | None:
         curve = self._curve(place, model, name) if "curves" in self._finished.tables else None
@@ -200,6 +240,19 @@ class Shareable:
             splits = {each: self._split(each, model, threshold) for each in self._levels[key[:2]]}
             self._hidden_splits[key] = self.rule.withheld_levels(splits, self._hidden)
         return place in self._hidden_splits[key]
+
+    def hidden_of_whole_cohort(self) -> tuple[int, int]:
+        """How many cells are hidden, and how many thresholds in some other cell, wholly or in part."""
+        cells = [place for place in self.every_place if place.group == "all"]
+        shown = [cell for cell in cells if not self.is_hidden(cell)]
+        thresholds = {
+            (model, threshold)
+            for cell in shown
+            for model in self.models
+            for threshold in self.thresholds(cell, model)
+            if self._hides_threshold(cell, model, threshold)
+        }
+        return len(cells) - len(shown), len(thresholds)
 
     def criteria(self) -> list[Row]:
         """Each keeps its verdict. `count` or the figures are added where they may be shown."""
