@@ -1,5 +1,6 @@
 """The `lmduck` command. Everything heavy is imported inside the command that needs it."""
 
+import gc
 import io
 import json
 import signal
@@ -106,6 +107,11 @@ def _validate(
     click.echo(result)
     for kind in grouped_warnings(result.findings):
         click.echo(text.printable(f"warning: {text.warning(kind)}"), err=True)
+    if out and loaded.report:
+        from lmduck.output.report import hiding_notice
+
+        if notice := hiding_notice(result._view(None, with_details=True)):
+            click.echo(f"note: {notice}", err=True)
     if out:
         click.echo(f"Saved to {out}" + (f"; open {out / 'report.html'}" if result.protocol.report else ""), err=True)
     if strict and result.alarms:
@@ -223,11 +229,12 @@ def _create(path: Path, content: bytes) -> None:
 
 @commands.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".")
-def init(folder: Path) -> None:
+@click.option("--encoding", metavar="NAME", help="Of the text files, such as cp1252. The default is UTF-8.")
+def init(folder: Path, encoding: str | None) -> None:
     """Draft FOLDER/protocol.toml from the files there."""
     from lmduck.draft import draft_protocol
 
-    draft = draft_protocol(folder)
+    draft = draft_protocol(folder, encoding)
     _create(folder / "protocol.toml", draft.encode())
     click.echo(draft)
     click.echo(f"Saved as {folder / 'protocol.toml'}", err=True)
@@ -256,4 +263,6 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Redirected output on Windows has a code page that lacks most letters.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Imports make many objects and almost no garbage, so collect less often.
+    gc.set_threshold(100_000)
     commands(prog_name="lmduck")

@@ -8,9 +8,9 @@ from pathlib import Path
 from lmduck.engines.duck import DuckEngine
 from lmduck.engines.macros import literal, quoted
 from lmduck.findings import InputError
-from lmduck.inputs.formats import DATA_FILE
+from lmduck.inputs import formats, shapes
 from lmduck.inputs.names import normalised
-from lmduck.inputs.sources import open_source
+from lmduck.inputs.sources import Source, open_source
 from lmduck.protocol import Input, Protocol
 from lmduck.usual_names import CLUES, Guess, first_of, guess_inputs, id_columns, patient_column
 
@@ -25,17 +25,37 @@ _KINDS = {"scores": "predictions", "followup": "history", "stays": "history", "e
 _RISK_AT_HORIZON = re.compile(r"(\D+)(\d+)_?(h|d|m|y|yr|hours?|days?|months?|years?)", re.I)
 
 
+def _open(engine: DuckEngine, path: Path, encoding: str | None) -> Source:
+    return open_source(engine, Input(source=path.absolute(), encoding=encoding), "file", CLUES, False)
+
+
 @dataclass(frozen=True)
 class _File:
     engine: DuckEngine
     path: Path
+    encoding: str | None
     names: list[str]
     guesses: list[Guess]
 
     def codes(self, column: str) -> list[str]:
-        source = open_source(self.engine, Input(source=self.path.absolute()), "file", CLUES, False)
-        query = f"select distinct lm_text(cast({quoted(column)} as varchar)) from {source.load({column: 'label'})}"
+        query = f"select distinct code from {self._as_text(column)}"
         return sorted(self.engine.fetch(query).column(0).drop_null().to_pylist())
+
+    def holds_dates(self, column: str) -> bool:
+        """Of a column of times: whether none is a number. Their format need not be known yet."""
+        query = "select count(code) > 0 and count(try_cast(replace(code, ',', '') as double)) = 0"
+        try:
+            return bool(self.engine.value(f"{query} from {self._as_text(column)}"))
+        except InputError:
+            return False  # `lmduck check` will say what is wrong with the file.
+
+    def _as_text(self, column: str) -> str:
+        relation = _open(self.engine, self.path, self.encoding).load({column: "label"})
+        return f"(select lm_text(cast({quoted(column)} as varchar)) as code from {relation})"
+
+    @property
+    def source_keys(self) -> list[str]:
+        return [f"source = {_text(self.path.name)}", *([f"encoding = {_text(self.encoding)}"] if self.encoding else [])]
 
 
 _Inputs = dict[str, tuple[_File, Guess]]
@@ -49,29 +69,29 @@ def _table(pairs: dict[str, str]) -> str:
     return f"{{ {', '.join(f'{key} = {value}' for key, value in pairs.items())} }}"
 
 
-def draft_protocol(folder: Path) -> str:
-    paths = [path for path in sorted(folder.iterdir()) if DATA_FILE.fullmatch(path.name)]
+def draft_protocol(folder: Path, encoding: str | None = None) -> str:
+    paths = [path for path in sorted(folder.iterdir()) if formats.DATA_FILE.fullmatch(path.name)]
     if not paths:
         raise InputError(f"{folder} holds no data file, such as CSV, Parquet or xlsx.")
     lines = ["# A draft. Complete it, then run `lmduck check` on it."]
     with DuckEngine(Protocol.model_construct()) as engine:
         files = []
         for path in paths:
+            states_its_own = formats.suffix(path) in (*formats.PARQUET, *formats.FEATHER, *formats.SPREADSHEETS)
+            stated = None if states_its_own else encoding
             try:
-                names = open_source(engine, Input(source=path.absolute()), "file", CLUES, False).names
-                files.append(_File(engine, path, names, guess_inputs(names)))
+                names = _open(engine, path, stated).names
+                files.append(_File(engine, path, stated, names, guess_inputs(names)))
             except InputError as error:
                 lines.append(f"# Not read: {_text(str(error))}")
         inputs = _chosen(files)
-        for file in files:
-            if all(file is not used for used, _ in inputs.values()):
-                lines.append(f"# Not used: {_text(file.path.name)}, with columns {_text(', '.join(file.names[:30]))}")
         if "events" in inputs and "subjects" not in inputs:
             lines.append("# `events` needs a `subjects` input, with each subject's origin and end of observation.")
 
         lines += ["", *_top_level(inputs), _SETTINGS]
         for file, guess in inputs.values():
             lines += [*_section(file, guess), ""]
+        lines += _skeletons([file for file in files if all(file is not used for used, _ in inputs.values())])
         if any("patient" in guess.columns for _, guess in inputs.values()):
             lines += ["[uncertainty]", 'cluster = "patient"  # a patient may have several encounters', ""]
         return "\n".join([*lines, "[target]", *_target(inputs), ""])
@@ -100,17 +120,51 @@ def _chosen(files: list[_File]) -> _Inputs:
 def _top_level(inputs: _Inputs) -> list[str]:
     needed = "required with scores" if "scores" in inputs else "default: those in the predictions"
     lines = [f"# landmarks = [24, 48]  # {needed}", f"# horizons = [72]       # {needed}"]
-    if any(first_of("unitdischargeoffset", list(guess.columns.values())) for _, guess in inputs.values()):
-        lines.append('time_unit = "minutes"   # as in eICU\'s offsets')
-    else:
-        lines.append('# time_unit = "hours"   # required with dates or timestamps')
+    lines.append(_time_unit(inputs))
     if "subjects" in inputs and len(exits := inputs["subjects"][1].exits) > 1:
         lines.append(f"ties = {_text(list(exits))}  # their order when both have the same time")
     return lines
 
 
+def _time_unit(inputs: _Inputs) -> str:
+    if any(first_of("unitdischargeoffset", list(guess.columns.values())) for _, guess in inputs.values()):
+        return 'time_unit = "minutes"   # as in eICU\'s offsets'
+    are_dates = [
+        file.holds_dates(guess.columns[name])
+        for file, guess in inputs.values()
+        for name in ("origin", "time", "stop")
+        if name in guess.columns
+    ]
+    if not any(are_dates):
+        return '# time_unit = "hours"   # required with dates or timestamps'
+    has_horizons = any("horizon" in guess.columns or _wide_horizons(guess) for _, guess in inputs.values())
+    if all(are_dates) and not has_horizons and "predictions" not in inputs:
+        return 'time_unit = "hours"     # of landmarks, horizons and every time that is a number: check it'
+    # The files' numbers already have a unit, and a wrong guess at it would give wrong results.
+    return 'time_unit = ""          # required: that of the files\' numbers, such as "hours" or "days"'
+
+
+def _skeletons(unused: list[_File]) -> list[str]:
+    """A commented table for each file, for the user to complete."""
+    if not unused:
+        return []
+    lines = [
+        "# To use a file below, replace each ? with the name of an input or a column, and delete the other pairs.",
+        "# Covariates, and columns of exits or of several models' risks, need no pair. The inputs need these columns:",
+        *(f"#   {label}: {', '.join(names)}" for label, names in shapes.REQUIRED.items()),
+        "",
+    ]
+    for file in unused:
+        (id_column,) = id_columns([file.names])
+        pairs = ", ".join(f"{'subject_id' if name == id_column else '?'} = {_text(name)}" for name in file.names[:30])
+        more = f"  # and {len(file.names) - 30} more" * (len(file.names) > 30)
+        keys = ["[?]", *file.source_keys, f"columns = {{ {pairs} }}{more}"]
+        lines += [f"# Not used: {_text(file.path.name)}", *(f"# {key}" for key in keys), ""]
+    return lines
+
+
 def _section(file: _File, guess: Guess) -> list[str]:
-    lines = [f"[{guess.label}]", f"source = {_text(file.path.name)}"]
+    lines = [f"[{guess.label}]", *file.source_keys]
     columns = guess.columns | ({"risk": guess.risks[0]} if len(guess.risks) == 1 else {})
     if mapped := {ours: _text(theirs) for ours, theirs in columns.items() if normalised(theirs) != ours}:
         lines.append(f"columns = {_table(mapped)}  # guessed from the names: check them")
@@ -149,11 +203,16 @@ def _row_filter(file: _File, guess: Guess) -> list[str]:
     return [f"where = {_text(' and '.join(conditions))}  # the rows left out are counted"] if conditions else []
 
 
-def _risk_keys(guess: Guess) -> list[str]:
-    lines = []
+def _wide_horizons(guess: Guess) -> list[re.Match[str]]:
+    """The columns of risks, if their names differ only in a horizon."""
     matches = [match for name in guess.risks if (match := _RISK_AT_HORIZON.fullmatch(name))]
     are_horizons = len(matches) == len(guess.risks) > 1 and len({match.group(1, 3) for match in matches}) == 1
-    if are_horizons:
+    return matches if are_horizons else []
+
+
+def _risk_keys(guess: Guess) -> list[str]:
+    lines = []
+    if matches := _wide_horizons(guess):
         wide = {_text(match[0]): _table({"horizon": str(int(match[2]))}) for match in matches}
         lines.append(f"wide = {_table(wide)}  # check that the history's times have this unit too")
     elif len(guess.risks) > 1:
@@ -162,7 +221,7 @@ def _risk_keys(guess: Guess) -> list[str]:
     if guess.label == "scores":
         return [*lines, "# max_age = 24  # required: the oldest usable score, in time_unit"]
     constants = {} if "landmark" in guess.columns else {"landmark": "0"}
-    if not (are_horizons or "horizon" in guess.columns):
+    if not (matches or "horizon" in guess.columns):
         lines.append(f"# constants = {_table(constants | {'horizon': '5'})}  # required: state the true values")
     elif constants:
         lines.append(f"constants = {_table(constants)}  # if the risks were predicted at time zero")

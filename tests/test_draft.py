@@ -15,8 +15,7 @@ COHORT = [(1, 2, 1), (2, 3, 0), (3, 4, 1), (4, 7, 1), (5, 8, 0), (6, 9, 0)]
 CENSORED = {"n_target": 2, "n_censored": 1, "n_competing": 0, "n_event_free": 3}
 DISCHARGED = CENSORED | {"n_censored": 0, "n_competing": 1}
 TIMED = {"# landmarks = [24, 48]": "landmarks = [0]", "# horizons = [72]": "horizons = [5]", "# max_age": "max_age"}
-HOURS = TIMED | {"# time_unit": "time_unit"}
-WARD = HOURS | {'# from_state = "ward"': 'from_state = "ward"', '# to_state = "icu"': 'to_state = "death"'}
+WARD = TIMED | {'# from_state = "ward"': 'from_state = "ward"', '# to_state = "icu"': 'to_state = "death"'}
 
 
 def at(hours):
@@ -65,7 +64,7 @@ LAYOUTS = {
             "facts": encounters("PatientDurableKey,EncounterKey,AdmissionInstant,DischargeInstant,DeathInstant"),
             "model": csv("EncounterKey,ScoreInstant,Score", lambda i, t, e: f"{i},{at(0)},0.{i}"),
         },
-        HOURS | {"# to_state": "to_state"},
+        TIMED | {"# to_state": "to_state"},
         DISCHARGED,
     ),
     "seismometer": (
@@ -168,4 +167,25 @@ def test_the_patient_keeps_a_name_when_the_encounter_is_the_subject(tmp_path):
 def test_a_horizon_is_never_made_up(tmp_path):
     drafted(tmp_path, LAYOUTS["one table, a column for each model"][0])
     with pytest.raises(lmduck.InputError, match="horizon is a missing column"):
+        lmduck.validate(tmp_path / "protocol.toml")
+
+
+def test_an_unknown_file_gets_a_table_to_complete(tmp_path):
+    (tmp_path / "suivi.csv").write_text(csv("Nº,Durée,Décès", lambda i, t, e: f"{i},{t},{e}"), encoding="cp1252")
+    (tmp_path / "risks.csv").write_text(RISKS)
+    draft = CliRunner().invoke(commands, ["init", str(tmp_path), "--encoding", "cp1252"]).stdout
+    assert tomllib.loads(draft)["predictions"]["encoding"] == "cp1252"
+    skeleton = draft[draft.index("# [?]") : draft.index("[target]")]
+    completed = skeleton.replace("# ", "")
+    for name in ("followup", "subject_id", "time", "event"):
+        completed = completed.replace("?", name, 1)
+    (tmp_path / "protocol.toml").write_text(draft.replace(skeleton, completed), encoding="utf-8")
+    found = by_metric(lmduck.validate(tmp_path / "protocol.toml").metrics, landmark=0, horizon=5)
+    assert {name: found[name] for name in CENSORED} == CENSORED
+
+
+def test_the_unit_of_a_files_horizons_is_never_made_up(tmp_path):
+    draft = drafted(tmp_path, {"stays": encounters("mrn,id,admitted,discharged,died"), "risks": RISKS})
+    assert tomllib.loads(draft)["time_unit"] == ""
+    with pytest.raises(lmduck.InputError, match=r"time_unit cannot be ''.*days"):
         lmduck.validate(tmp_path / "protocol.toml")

@@ -4,10 +4,13 @@ import re
 from math import gcd
 
 import numpy as np
+import pandas as pd
 import pytest
+from click.testing import CliRunner
 from pages import embedded, simulated, tables, words
 
 import lmduck
+from lmduck.cli import commands
 
 COUNTED = {"Subjects", "Events", "Rows", "Rows before an event", "Number", "Value", "Effective sample size"}
 
@@ -128,3 +131,35 @@ def test_without_its_inputs_a_pooled_report_hides_everything(tmp_path):
     path.unlink()
     page = result.report()
     assert "could not be read again" in page and "figures" not in embedded(page)["places"]["0,0,0"]
+
+
+@pytest.mark.parametrize(
+    ("n_caught", "n_false", "stays_each", "shown"),
+    [
+        (20, 300, 1, {"sensitivity", "events_caught"}),
+        (20, 30, 1, {"events_caught"}),  # By their share of the rows, the false alarms may be few people's.
+        (20, 4, 1, set()),
+        (10, 300, 1, set()),
+        (55, 300, 1, set()),  # Five are missed.
+        (20, 300, 4, set()),  # The 20 stays are those of five people.
+    ],
+)
+def test_a_tight_threshold_is_shown_if_enough_people_were_caught(n_caught, n_false, stays_each, shown, tmp_path):
+    # 60 of 400 stays end in the event. Each has ten scores, of which at most one is high.
+    ids = np.arange(400)
+    patients = np.where(ids < n_caught, ids // stays_each, ids)
+    followup = pd.DataFrame({"subject_id": ids, "time": 10, "event": np.where(ids < 60, 1, 2), "patient": patients})
+    scores = pd.DataFrame({"subject_id": ids.repeat(10), "time": np.tile(np.arange(10), 400)})
+    is_high = (scores.time == 5) & ((scores.subject_id < n_caught) | (scores.subject_id >= 400 - n_false))
+    followup.to_csv(tmp_path / "f.csv", index=False)
+    scores.assign(risk=np.where(is_high, 0.8, 0.1)).to_csv(tmp_path / "s.csv", index=False)
+    (protocol := tmp_path / "protocol.toml").write_text(
+        'followup = "f.csv"\nscores = {source = "s.csv", max_age = 1}\ntarget = {event = 1, censored = 0}\n'
+        'landmarks = "scores"\nhorizons = [12]\ntime_unit = "hours"\nthresholds = [0.5]\nalerts = {}\n'
+        'uncertainty = {cluster = "patient"}'
+    )
+    output = CliRunner().invoke(commands, ["validate", str(protocol), "--out", str(tmp_path / "out")]).stderr
+    page = words((tmp_path / "out" / "report.html").read_text(encoding="utf-8"))
+    assert (f"catches {n_caught / 60:.0%}" in page) == ("events_caught" in shown)
+    assert ("Of its alerts" in page) == ("sensitivity" in shown)
+    assert ("results, at 1 threshold" in output) == ("sensitivity" not in shown)
