@@ -115,6 +115,9 @@ create or replace temp macro lm_end_of_day(moment, kind, zone_name) as case
     else moment
 end;
 
+-- The same for a date in no zone. Naming a zone, even UTC, would need DuckDB's icu extension.
+create or replace temp macro lm_end_of_plain_day(midnight) as midnight + interval '1' day - interval '1' microsecond;
+
 -- The calendar period of a moment, such as 2025, 2025-Q4 or 2025-10.
 create or replace temp macro lm_period(moment, span) as
     cast(cast(extract(year from moment) as integer) as varchar) || case span

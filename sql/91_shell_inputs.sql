@@ -49,7 +49,8 @@ create or replace temp macro lm_history_columns(prefix, eligible, subgroups, str
 -- One input. `own` lists its columns as [name, role, default], where a null default makes the column required.
 -- A default is added after the table's columns, so it gets the name only if the table lacks it.
 -- covariate_columns: a select list over the other columns. The input's times and outcomes are hidden from it.
-create or replace temp macro lm_read(source, input_name, own, covariate_columns, time_unit) as table
+-- named: the covariates that options name. Each gets an error as its default, which covariate_columns must not select with a *.
+create or replace temp macro lm_read(source, input_name, own, covariate_columns, time_unit, named := []::varchar[]) as table
 from query(
     'select unnest("#own"), ' || covariate_columns || ' from (select {'
     || array_to_string(list_transform(own, lambda c: case c[2]
@@ -67,11 +68,14 @@ from query(
     )), ', ')
     || '], lower(name)))) from (select *'
     || coalesce(array_to_string(list_transform(list_filter(own, lambda c: c[3] is not null), lambda c: ', ' || c[3] || ' as ' || lm_quoted(c[1])), ''), '')
+    || coalesce(array_to_string(list_transform(list_distinct(named), lambda name: ', error(' || lm_literal(
+        input_name || '.' || name || ' is a missing column, which an option names. Check its spelling.'
+    ) || ')::varchar as ' || lm_quoted(name)), ''), '')
     || ' from (select *, '
     || array_to_string(list_transform(list_filter(own, lambda c: c[3] is null), lambda c: 'error(' || lm_literal(
         input_name || '.' || c[1] || ' is a missing column. Give it that name in a view.'
         || if(c[1] in ('landmark', 'horizon'), ' For a log of scores, give `max_age`, `landmarks` and `horizons`.', '')
-    ) || ') as ' || lm_quoted(c[1])), ', ')
+    ) || ')' || if(c[2] = 'id', '::varchar', '') || ' as ' || lm_quoted(c[1])), ', ')
     || ' from ' || lm_source(source, input_name = 'measurements') || ')))'
 );
 
@@ -113,7 +117,7 @@ select
 from (select typed.subject_id, unnest(list_value(*columns('^at_'))) as dated from query_table(typed_table) as typed) as listed;
 
 create or replace temp macro lm_dated_moment(dated, dates, all_dates) as case
-    when dates = 'end_of_day' and (dated.is_date or list_contains(all_dates, dated.place)) then lm_end_of_day(dated.moment, 'date', 'UTC')
+    when dates = 'end_of_day' and (dated.is_date or list_contains(all_dates, dated.place)) then lm_end_of_plain_day(dated.moment)
     else dated.moment
 end;
 
@@ -129,7 +133,7 @@ select
 from (
     select
         typed.*,
-        if(dates = 'end_of_day' and kinds.origin_is_date, lm_end_of_day(origins.origin, 'date', 'UTC'), origins.origin) as lm_origin,
+        if(dates = 'end_of_day' and kinds.origin_is_date, lm_end_of_plain_day(origins.origin), origins.origin) as lm_origin,
         kinds.all_dates as lm_all_dates
     from query_table(typed_table) as typed
     left join query_table(origins_table) as origins on origins.subject_id = typed.subject_id
