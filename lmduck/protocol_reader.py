@@ -29,6 +29,12 @@ _WANTED = {
     "time": 'a time of day such as "08:00"',
     "tuple": "a list of two values",
 }
+_REQUIRED = {
+    "scores.max_age": "how old a score may be and still count at a landmark, in the unit of the times (`time_unit`)",
+    "landmarks.every": "the step between landmarks, in the unit of the times (`time_unit`)",
+    "monitor.baseline": "the dates that later periods are compared with, as [first day, day after the last]",
+    "criteria.metric": 'the metric that is judged, such as "auc"',
+}
 
 
 def load(protocol: str | os.PathLike[str] | Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> Protocol:
@@ -77,7 +83,8 @@ def _in_plain_words(error: ValidationError) -> str:
         if problem["type"] == "value_error":
             problems.setdefault(f"{key}: {problem['msg'].removeprefix('Value error, ')}", [])
         elif problem["type"] == "missing" and isinstance(problem["loc"][-1], str):
-            problems.setdefault(f"{key} is required", [])
+            meaning = _REQUIRED.get(".".join(path))
+            problems.setdefault(f"{key} is required" + (f": {meaning}." if meaning else ""), [])
         else:
             shown = repr(value) if isinstance(value, int | float | str) else "that"
             wanted = _WANTED.get(problem["type"].partition("_")[0]) or problem["msg"].partition("should be ")[2]

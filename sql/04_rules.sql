@@ -14,7 +14,7 @@ select * from (values
     ('empty', 'error', 'is missing (null) or not finite',
         'Fill it in, or leave those rows out on purpose with `where`.'),
     ('risk_range', 'error', 'must lie in [0, 1] and not be NaN',
-        'Divide percentages by 100, turn logits into risks, leave a missing risk empty, or declare a point score with `points`.'),
+        'For percentages, state `percent = true` in a protocol, or divide by 100. Turn logits into risks, leave a missing risk empty, or declare a point score with `points`.'),
     ('horizon_range', 'error', 'must be greater than 0',
         'Give the length of the window after the landmark.'),
     ('backwards', 'error', 'ends before it starts',

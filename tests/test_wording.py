@@ -4,6 +4,7 @@ import csv
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pages import embedded, found, simulated, tables, words
 from support import FIXTURES, cohort, one
@@ -136,3 +137,17 @@ def test_an_id_is_no_formula_in_the_saved_rows(kind, tmp_path):
 )
 def test_an_interval_is_widened_on_its_own_scale(row, limits):
     assert widened(row, 0.95, 5) == pytest.approx(limits, rel=1e-4)
+
+
+def test_a_refusal_says_what_to_state(tmp_path):
+    followup = pa.table({"subject_id": [1, 2], "time": [2, 9], "event": [1, 0]})
+    risks = pa.table({"subject_id": [1, 2], "landmark": [0, 0], "horizon": [5, 5], "risk": [70.0, 20.0]})
+    with pytest.raises(lmduck.InputError, match="`percent = true`"):
+        lmduck.validate(followup=followup, predictions=risks)
+    with pytest.raises(lmduck.InputError, match=r"max_age is required: how old a score may be.*`time_unit`"):
+        lmduck.validate(followup=followup, scores=risks)
+    halved = risks.set_column(3, "risk", pa.array([0.5, 0.25]).cast(pa.float16()))
+    halved.to_pandas().to_feather(tmp_path / "risks.feather")
+    for source in (halved, halved.to_pandas(), tmp_path / "risks.feather"):
+        with pytest.raises(lmduck.InputError, match=r"predictions\.risk is a float16.*float32"):
+            lmduck.validate(followup=followup, predictions=source)

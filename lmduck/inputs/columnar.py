@@ -51,6 +51,15 @@ def in_microseconds(table: pa.Table) -> pa.Table:
     return table
 
 
+def refuse_float16(table: pa.Table, label: str) -> None:
+    for column in table.schema:
+        if pa.types.is_float16(column.type):
+            raise InputError(
+                f"{label}.{column.name} is a float16, which keeps only about three digits. "
+                'Supply the values from before that rounding, or convert it, as with astype("float32").'
+            )
+
+
 def in_plain_type(sql: str, stored: pa.DataType, role: Role) -> str:
     if pa.types.is_dictionary(stored):
         stored = stored.value_type

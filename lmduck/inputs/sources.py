@@ -69,12 +69,13 @@ class Relation(Source):
 
 
 class _InMemory(Source):
-    def __init__(self, engine: DuckEngine, frame: Frame) -> None:
+    def __init__(self, engine: DuckEngine, frame: Frame, label: str) -> None:
         super().__init__()
-        self._engine, self._frame, self.names = engine, frame, frame.names
+        self._engine, self._frame, self._label, self.names = engine, frame, label, frame.names
 
     def load(self, roles: dict[str, Role]) -> str:
         self.data = data = columnar.in_microseconds(self._frame.read(list(roles)))
+        columnar.refuse_float16(data, self._label)
         columns = {name: columnar.in_plain_type(quoted(name), data[name].type, role) for name, role in roles.items()}
         return self._engine.define("frame", _select(columns, self._engine.register("frame", data)))
 
@@ -224,6 +225,7 @@ class _TypedFiles(_Files[TypedFile]):
         headers = self._headers(first, roles)
         if first.read:
             table = first.read([header for header in headers.values() if header in first.names] or first.names[:1])
+            columnar.refuse_float16(table, self._label)
             scan = columnar.Scan(first.file, self._engine.register("file", columnar.in_microseconds(table)))
             types = dict(zip(table.column_names, table.schema.types, strict=True))
         else:
@@ -282,7 +284,7 @@ def open_source(engine: Engine, given: Input, label: str, clues: str, has_tables
         return Relation(engine, engine.define(label, backend.compile(source), native=True))
     if isinstance(source, str | Path | list | tuple):
         return open_files(engine.local(), source if isinstance(source, list | tuple) else [source], given, label, clues)
-    return _InMemory(engine.local(), Frame(source, label))
+    return _InMemory(engine.local(), Frame(source, label), label)
 
 
 def open_files(engine: DuckEngine, patterns: Sequence[str | Path], given: Input, label: str, clues: str) -> Source:
