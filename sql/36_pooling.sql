@@ -19,6 +19,9 @@ select cells.*, lm_block(lm_cutoff(cells.landmark, cells.horizon), blocks.width)
 from query_table(cells_table) as cells
 cross join query_table(width_table) as blocks;
 
+-- Where no subject has more than a few spans, a single block costs nothing.
+create or replace temp macro lm_in_one_block(timed_table) as table select timed.*, 0 as block from query_table(timed_table) as timed;
+
 create or replace temp macro lm_spans_landmark(opens, closes, s, h) as opens <= lm_cutoff(s, h) and closes > lm_cutoff(s, h);
 
 -- lm_latest, for each subject's own cells. Reads: a log, lm_cells_each, lm_last_stops.
@@ -99,17 +102,22 @@ from query_table(fates_table) as stays
 where stays.status_during = lm_at_risk() and stays.start < least(stays.stop, stays.next_start);
 
 -- A row is a cell whose subject is in from_state at its landmark. It `covers` the time until the subject's next landmark,
--- the end of their stay, or the age at which a score goes stale. Reads: cells with risks, lm_in_blocks of lm_spans_at_risk.
-create or replace temp macro lm_meet_spans(cells_table, spans_table, width_table, max_age) as table
+-- the end of their stay, or the age at which a score goes stale. Reads: cells with risks and lm_spans_at_risk, both in blocks.
+create or replace temp macro lm_meet_spans(cells_table, spans_table, max_age) as table
 select
     cells.*, stays.start, stays.stop, stays.since, lm_not_yet_entered() as status_before, lm_at_risk() as status_during,
     stays.status_after, stays.fate, stays.fate_time, stays.member, stays.episode, columns('^of_history_'),
     cells.position as through, 1 as n_alike,
     least(cells.next_landmark - cells.landmark, stays.leaves - cells.landmark, max_age) as covers
-from lm_with_blocks(cells_table, width_table) as cells
+from query_table(cells_table) as cells
 inner join query_table(spans_table) as stays
     on stays.subject_id = cells.subject_id and stays.block = cells.block
     and lm_spans_landmark(stays.opens, stays.closes, cells.landmark, cells.horizon);
+
+-- One row: how many subjects have spans, and the most that any has.
+create or replace temp macro lm_count_spans(spans_table) as table
+select count(*) as n_members, coalesce(max(members.n), 0) as most
+from (select count(*) as n from query_table(spans_table) as spans group by spans.member) as members;
 
 -- One row: how many subjects there are, and how many target transitions from from_state after time zero.
 create or replace temp macro lm_pooled_totals(last_stops_table, spans_table) as table

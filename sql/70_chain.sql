@@ -93,6 +93,7 @@ create or replace temp macro lm_chain(
     needs_sojourn := true,
     needs_next_landmark := false,
     has_lone_scores := false,
+    has_few_spans := false,
     pairing := 'any',
     labels := 'model, from_state, to_state',
     varying := ['landmark', 'horizon', 'model', 'from_state', 'to_state'],
@@ -468,8 +469,18 @@ lm_lone_cells as not materialized (select * from lm_lone_scores('lm_' || clock |
 
 lm_judged_cells as not materialized (select * from query_table(if(has_lone_scores, 'lm_lone_cells', 'lm_scored_cells'))),
 
+lm_pooled_cells as not materialized (select * from query_table(if(risks = 'nothing', 'lm_bare_cells', 'lm_judged_cells'))),
+
+lm_cell_blocks as not materialized (select * from lm_with_blocks('lm_pooled_cells', 'lm_span_width')),
+
+lm_unblocked_cells as not materialized (select * from lm_in_one_block('lm_pooled_cells')),
+
+lm_unblocked_spans as not materialized (select * from lm_in_one_block('lm_spans')),
+
 lm_met_pooled as not materialized (
-    select * from lm_meet_spans(if(risks = 'nothing', 'lm_bare_cells', 'lm_judged_cells'), 'lm_span_blocks', 'lm_span_width', max_age)
+    select * from lm_meet_spans(
+        if(has_few_spans, 'lm_unblocked_cells', 'lm_cell_blocks'), if(has_few_spans, 'lm_unblocked_spans', 'lm_span_blocks'), max_age
+    )
 ),
 
 lm_coded_risks as not materialized (

@@ -16,6 +16,8 @@ from lmduck.study.periods import find_periods
 from lmduck.study.rule import numbers_in
 from lmduck.study.targets import Target
 
+_FEW_SPANS = 16
+
 
 @dataclass(frozen=True)
 class Cohort:
@@ -32,6 +34,7 @@ class Cohort:
     n_risk_rows: int  # Of the predictions or scores in use.
     uses_every_risk: bool
     periods: list[Period] | None
+    n_members: int  # In a pooled run, the subjects who are ever in from_state.
 
 
 def open_cohort(
@@ -82,6 +85,10 @@ def open_cohort(
         divisions.append(by_period)
     chain = binding.bind_covariates(chain, protocol, covariates, divisions)
     chain = chain.given(has_lone_scores=len(numbers) == 1 and _has_lone_scores(protocol, inputs, chain))
+    n_members = 0
+    if protocol.is_pooled:
+        (spans,) = engine.rows(call("lm_count_spans", chain["lm_spans"]))
+        chain, n_members = chain.given(has_few_spans=spans["most"] <= _FEW_SPANS), spans["n_members"]
     positions, n_rows = [row["position"] for row in rows], sum(row["n"] for row in offers)
     return Cohort(
         protocol,
@@ -97,6 +104,7 @@ def open_cohort(
         n_rows,
         n_rows == n_given,
         periods,
+        n_members,
     )
 
 
