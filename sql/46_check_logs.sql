@@ -29,7 +29,7 @@ lm_log_totals as materialized (
         count(marked.last_stop) as n_known,
         count(case when marked.time > marked.last_stop then 1 end) as n_after,
         count(case when marked.time > 3 * marked.last_stop then 1 end) as n_long_after,
-        count(distinct marked.subject_id) filter (where marked.time < 0) as n_subjects_early,
+        count(distinct case when marked.time < 0 then marked.subject_id end) as n_subjects_early,
         max(marked.time) as latest,
         min(marked.time) as earliest
     from lm_marked_log as marked
