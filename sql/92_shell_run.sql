@@ -23,7 +23,7 @@ with lm_raw_history as not materialized (
         history_source, shape, lm_own_columns(shape, map_values(exits), from_state, time_unit),
         lm_history_columns(if(shape = 'subjects', 'of_history_subject_', 'of_history_row_'), eligible, subgroup_names, strata_names, cluster_name, sampling_name)
             || if(wanted = 'rows', ', columns(''^[^#].*'') as "of_history_' || if(shape = 'subjects', 'subject', 'row') || '_kept_\0"', ''),
-        time_unit
+        time_unit, named := if(wanted = 'rows', [], list_concat(subgroup_names, strata_names, [cluster_name, sampling_name]))
     )
 ),
 
