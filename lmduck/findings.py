@@ -35,7 +35,7 @@ class Finding:
             return ""
         parts = [] if self.landmark is None else [f"landmark {self.landmark:g}"]
         parts += [f"horizon {self.horizon:g}"]
-        parts += [f"model {self.model}"] if self.model else []
+        parts += [f"model {self.model}"] if self.model not in (None, "model") else []
         parts += [f"{self.group} {self.level}"] if self.group not in (None, "all") else []
         return ", ".join(parts)
 
