@@ -37,7 +37,7 @@ _CORE_TABLES = (
     "heterogeneity",
     "criteria",
 )
-_DETAIL_TABLES = ("calibration", "pooled_calibration", "curves", "sensitivity")
+_DETAIL_TABLES = ("calibration", "merged_calibration", "curves", "sensitivity")
 _PLOTS_OF_CORE_TABLES = ("metric_over_landmarks", "flow")
 
 
@@ -73,7 +73,7 @@ class Result:
         """A table that is computed on first use."""
         parts = self._details.tables.get(name, [])
         return tables.joined(
-            name.removeprefix("pooled_"), [*parts, self._all_eligible] if name == "sensitivity" else parts
+            name.removeprefix("merged_"), [*parts, self._all_eligible] if name == "sensitivity" else parts
         )
 
     @cached_property

@@ -152,10 +152,11 @@ lm_spell_quantiles as not materialized (select * from lm_sampled_quantile_groups
 
 lm_cut_rows as not materialized (select * from lm_cut_groups('lm_weighted', cuts)),
 
+-- Weighted sums for each risk group.
+lm_sums_of_groups as materialized (select * from lm_group_sums(if(has_cuts, 'lm_cut_rows', 'lm_' || weighing || '_quantiles'), is_clustered or is_pooled)),
+
 lm_risk_groups as not materialized (
-    select * from lm_calibration(
-        if(has_cuts, 'lm_cut_rows', 'lm_' || weighing || '_quantiles'), is_clustered or is_pooled, (select critical.z from lm_critical as critical)
-    )
+    select * from lm_calibration('lm_sums_of_groups', is_clustered or is_pooled, (select critical.z from lm_critical as critical))
 ),
 
 -- Observed against predicted risk, by risk group.

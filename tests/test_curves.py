@@ -54,7 +54,10 @@ def test_risk_groups_equal_the_twin_in_python_and_sql(small, grouping):
     in_sql = (
         shell()
         .register("weighted", weighted)
-        .sql(f"with g as (from {step}) select upper from lm_calibration('g', false, 1.959964) order by risk_group")
+        .sql(
+            f"with g as (from {step}), s as (from lm_group_sums('g', false)) "
+            "select upper from lm_calibration('s', false, 1.959964) order by risk_group"
+        )
     )
     assert [upper for (upper,) in in_sql.fetchall()] == pytest.approx([row["upper"] for row in groups])
 

@@ -237,6 +237,21 @@ def test_a_threshold_is_chosen_for_each_model(aim):
     assert "chosen on these data" in repr(result)
 
 
+@pytest.mark.parametrize("snooze", [24, 60])
+def test_the_highest_threshold_is_found_where_a_lower_one_catches_fewer(snooze):
+    ward = Ward(0, models="a", is_late=False, horizons=[HORIZON], sampling_weight="v")
+    caught = {
+        c / 10: pool_twin.of_alerts(ward.rows, ward.rows, np.ones(len(ward.rows)), ward.v, "a", c / 10, snooze)
+        for c in range(1, 10)
+    }
+    caught = {threshold: found["events_caught"] for threshold, found in caught.items()}
+    assert snooze < 60 or any(caught[low] < caught[high] for low in caught for high in caught if low < high)
+    for share in [*caught.values(), 1]:
+        result = lmduck.validate(ward.protocol, thresholds=[], alerts={"snooze": snooze, "catch": share})
+        expected = [threshold for threshold, own in caught.items() if own >= share - 1e-12][-1:]
+        assert [row["threshold"] for row in rows_of(result.metrics, metric="n_alerts")] == expected
+
+
 def test_the_bootstrap_agrees_with_the_influence_function():
     ward = Ward(23, [0, 3, 6], horizons=[12])  # Early and short, so that follow-up runs out in no replicate.
     result = lmduck.validate(ward.protocol)

@@ -9,8 +9,9 @@ from support import by_metric, coded, cohort, one, shuffled, table
 import lmduck
 from lmduck.catalogue import METRICS
 from lmduck.numeric.arrays import Blocks
+from lmduck.numeric.parts import whole
 from lmduck.numeric.spells import Changes, Spells
-from lmduck.numeric.steps import Steps
+from lmduck.numeric.steps import Exits, Steps
 
 S, H = 1, 5
 
@@ -163,9 +164,12 @@ def test_two_values_of_a_marker_at_one_time_in_the_window_are_refused():
 
 
 def test_large_hazards_that_join_late_do_not_drown_small_ones():
-    steps = Steps(Blocks(2, 2, 2), np.array([2, 2]), np.array([0.0, 1, 2]), np.array([0, 3]))
-    spells = Spells(steps, Changes(np.array([0]), np.array([1]), np.array([1])))
-    assert spells.spells_at_risk(np.array([1, 1e-30, 2e-30]), spread=70)[1] == pytest.approx(3e-30, rel=1e-9, abs=0)
+    steps = Steps(np.array([0.0, 1, 2]), np.array([0, 3]))
+    exits = whole(Exits(Blocks(2, 2, 2), np.array([2, 2]), 3))
+    spells = Spells(steps, exits, whole(Changes(np.array([0]), np.array([1]), np.array([1]), 2)))
+    assert spells.spells_at_risk(whole(np.array([1, 1e-30, 2e-30])), spread=70)[1] == pytest.approx(
+        3e-30, rel=1e-9, abs=0
+    )
 
 
 def falling_ill(n=40_000):

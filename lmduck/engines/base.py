@@ -75,6 +75,10 @@ class Engine(ABC):
     def fetch(self, sql: str, covariates: Sequence[str] = ()) -> pa.Table:
         return self._fetch(self.standalone(self.translate(sql, covariates)))
 
+    def stream(self, sql: str, consume: Callable[[pa.RecordBatchReader], T], rows_a_batch: int) -> T:
+        """Pass on a large result, as it arrives if the engine can. A query that runs again is consumed again."""
+        return consume(self.fetch(sql).to_reader(rows_a_batch))
+
     def rows(self, sql: str, covariates: Sequence[str] = ()) -> list[dict[str, Any]]:
         return list(self.fetch(sql, covariates).to_pylist())
 

@@ -47,6 +47,11 @@ def calculate_rows(macro: str, *arguments: Any) -> list[dict[str, Any]]:
         return as_rows(cursor.execute(sql))
 
 
+def calculate_table(macro: str, *arguments: Any) -> pa.Table:
+    with _prepared(macro, arguments) as (cursor, sql):
+        return cursor.sql(sql).to_arrow_table()
+
+
 def calculate_numbers(columns: Iterable[str], macro: str, *arguments: Any) -> dict[str, Floats]:
     """Only some columns, with NaN for null."""
     with _prepared(macro, arguments) as (cursor, sql):

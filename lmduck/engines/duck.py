@@ -3,7 +3,6 @@
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -44,7 +43,6 @@ class DuckEngine(Engine):
         super().__init__()
         self._hashes_at_once = min(_HASHES_AT_ONCE, (protocol.memory_limit or 2**60) // 48)
         self._protocol = protocol
-        self._n_threads = protocol.workers
         self._is_private = borrowed is None
         self._is_thrifty = self._is_private and is_thrifty(protocol)
         self._n_kept: dict[str, int] = {}
@@ -108,6 +106,27 @@ class DuckEngine(Engine):
             self.later(partial(self._lanes.side.register, name, data))
         return name
 
+    def fetch_from(self, rows: pa.Table, sql: str) -> pa.Table:
+        """A query of some rows, which stand in it as {} and are let go of afterwards."""
+        name = self.new_name("rows")
+        self._run(lambda connection: connection.register(name, rows))
+        try:
+            return self.fetch(sql.format(name))
+        finally:
+            with suppress(duckdb.Error):
+                self._lanes.run(lambda connection: connection.unregister(name))
+
+    def stream(self, sql: str, consume: Callable[[pa.RecordBatchReader], T], rows_a_batch: int) -> T:
+        sql = self._with_macros(self.standalone(sql))
+
+        def work(connection: Connection) -> T:
+            try:
+                return consume(connection.sql(sql).to_arrow_reader(rows_a_batch))
+            except OSError as error:  # So Arrow passes on DuckDB's errors.
+                raise (duckdb.OutOfMemoryException if "Out of Memory" in str(error) else duckdb.Error)(error) from None
+
+        return self._run(work)
+
     def release(self, name: str) -> None:
         self.execute(f"drop table {name}")
 
@@ -134,14 +153,13 @@ class DuckEngine(Engine):
 
     def _hashes_repeat(self, relation: str) -> bool:
         # Equal rows have equal hashes, and sorting hashes takes a fifth of the time of grouping the rows.
-        digests = f"select hash(*columns(*)) as digest from {relation}"
-        first = self.fetch(f"{digests} limit {self._hashes_at_once}")[0]
-        if len(first) < self._hashes_at_once:
-            return _has_repeat(first, self._n_threads)
-        del first
-        n_parts = -(-self.value(f"select count(*) from {relation}") // self._hashes_at_once)
-        parts = (self.fetch(f"{digests} where digest % {n_parts} = {part}")[0] for part in range(n_parts))
-        return any(_has_repeat(part, self._n_threads) for part in parts)
+        digests, room = f"select hash(*columns(*)) as digest from {relation}", self._hashes_at_once
+        n_rows = self.value(f"select count(*) from {relation}")
+        if n_rows <= room:
+            return self.stream(digests, partial(_has_repeat, room=n_rows), _ROWS_A_BATCH)
+        n_shares = -(-n_rows * 21 // (20 * room))
+        shares = (f"{digests} where digest % {n_shares} = {share}" for share in range(n_shares))
+        return any(self.stream(share, partial(_has_repeat, room=room), _ROWS_A_BATCH) for share in shares)
 
     def numbering(self, kept: str) -> tuple[str, int]:
         # Inside a transaction, rowid does not start at 0.
@@ -211,13 +229,12 @@ class DuckEngine(Engine):
             warnings.warn(_ABORTED, DataWarning, stacklevel=2)
 
 
-def _has_repeat(hashes: pa.ChunkedArray, n_threads: int) -> bool:
-    digests = np.concatenate([np.zeros(0, np.uint64), *(chunk.to_numpy() for chunk in hashes.chunks)])
-    del hashes
-    if n_threads > 1 and len(digests) > 2_000_000:
-        digests.partition(len(digests) // 2)
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(np.ndarray.sort, np.split(digests, [len(digests) // 2])))
-    else:
-        digests.sort()
+def _has_repeat(hashes: pa.RecordBatchReader, room: int) -> bool:
+    """True also if there are more than there is room for, as when many are equal."""
+    digests, n = np.empty(room, np.uint64), 0
+    for batch in hashes:
+        if n + len(batch) > room:
+            return True
+        digests[n : (n := n + len(batch))] = batch[0].to_numpy()
+    (digests := digests[:n]).sort()
     return bool((digests[1:] == digests[:-1]).any())

@@ -1,6 +1,7 @@
 """The alerts in a pool. They are found on all its rows, and only then split into subgroups or resampled."""
 
-from functools import cache
+from bisect import bisect_left
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,9 @@ import pyarrow as pa
 from lmduck.engines.calculator import calculate_rows
 from lmduck.estimate.columns import Columns
 from lmduck.numeric.alerts import in_time_order, unsilenced
-from lmduck.numeric.arrays import TARGET, Floats, Ints, ratio
+from lmduck.numeric.arrays import TARGET, Flags, Floats, Ints, ratio
+from lmduck.numeric.parts import Parts
+from lmduck.numeric.quantiles import Distribution
 from lmduck.plan import Cell, Plan
 
 
@@ -17,64 +20,119 @@ def units_in_100_days(time_unit: str | None) -> float:
     return float(calculate_rows("lm_hundred_days", pa.table({"unit": [time_unit]}))[0]["length"])
 
 
+def _ordered(episode: Ints, landmark: Floats, covers: Floats) -> tuple[Ints, Ints, Floats]:
+    """The rows in order of episode, and so of subject and time; each episode's last; and what each row covers."""
+    order, ends, gaps = in_time_order(episode, landmark)
+    # Where SQL was spared finding each row's next landmark, that is the episode's next row.
+    return order, order.take(ends), np.minimum(gaps, covers, out=gaps)
+
+
+def _flags(rows: Ints, n: int) -> Flags:
+    flags = np.zeros(n, bool)
+    flags[rows] = True
+    return flags
+
+
 class AlertLog:
-    """An *episode* is the stretch that leads to one outcome: see lm_spans_at_risk."""
+    """An *episode* is the stretch that leads to one outcome: see lm_spans_at_risk. A part holds whole subjects."""
 
     def __init__(self, plan: Plan, cell: Cell, columns: Columns) -> None:
         assert plan.alerts
         self._plan, self._cell, self._columns, self._snooze = plan, cell, columns, plan.alerts.snooze
-        self._numbers = numbers = columns.numbers
-        # Episodes are numbered in order of subject and time.
-        self._order, ends, gaps = in_time_order(numbers["episode"], numbers["landmark"])
-        self.last_rows = self._order.take(ends)
-        self.n_episodes = int(numbers["episode"][self.last_rows[-1]]) + 1
-        self._events = self.last_rows[numbers["outcome"].take(self.last_rows) == TARGET]
-        # Where SQL was spared finding each row's next landmark, that is the episode's next row.
-        self.covers = np.minimum(gaps, numbers["covers"], out=gaps)
+        ordered = columns["episode"].map(_ordered, columns["landmark"], columns["covers"]).kept()
+        self._order, self._last_rows, self._covers = ordered[0], ordered[1], ordered[2]
+        self._n_episodes = int(columns["episode"].take(self._last_rows).max()) + 1
+        self._events = self._last_rows[columns["outcome"].take(self._last_rows) == TARGET].kept()
 
-    def fired(self, model: int, cutoff: float) -> Ints:
+    def fired(self, model: int, cutoff: float) -> Parts[Ints]:
         """The rows at which an alert fires."""
-        numbers = self._numbers
-        flagged = self._order[(numbers[f"risk_{model}"] >= cutoff).take(self._order, mode="clip")]
-        subject, time = numbers["member"].take(flagged), numbers["landmark"].take(flagged)
-        return flagged.take(unsilenced(subject, time, self._snooze, self._cell.tolerance))
 
-    def lead_times(self, fired: Ints) -> Floats:
+        def among(order: Ints, risk: Floats, member: Ints, landmark: Floats) -> Ints:
+            flagged = order.compress((risk >= cutoff).take(order, mode="clip"))
+            subject, time = member.take(flagged), landmark.take(flagged)
+            return flagged.take(unsilenced(subject, time, self._snooze, self._cell.tolerance))
+
+        columns = self._columns
+        return self._order.map(among, columns[f"risk_{model}"], columns["member"], columns["landmark"]).kept()
+
+    def _greatest(self, episode: Parts[Ints], values: Parts[Floats], least: float) -> Floats:
+        """In each episode. No two parts share one."""
+        greatest = np.full(self._n_episodes, least)
+        list(episode.map(lambda own, value: np.maximum.at(greatest, own, value), values).each())
+        return greatest
+
+    def _lead_times(self, fired: Parts[Ints]) -> Floats:
         """For each episode, from the first alert among the rows that precede its event; 0 if there is none."""
-        true, leads = fired[self._numbers["outcome"].take(fired) == TARGET], np.zeros(self.n_episodes)
-        np.maximum.at(leads, self._numbers["episode"].take(true), self._numbers["elapsed"].take(true))
-        return leads
+        true = fired[self._columns["outcome"].take(fired) == TARGET]
+        return self._greatest(self._columns["episode"].take(true), self._columns["elapsed"].take(true), 0.0)
+
+    def _caught(self, fired: Parts[Ints]) -> Flags:
+        return self._lead_times(fired).take(self._of_events("episode")) > 0
+
+    def _of_events(self, name: str) -> np.ndarray:
+        return np.asarray(self._columns[name].take(self._events).joined())
+
+    @cached_property
+    def _event_counts(self) -> Floats:
+        return self._of_events("sampling") if "sampling" in self._columns.arrays else np.ones(self._events.size())
 
     def burden_and_catch(self, model: int, threshold: float) -> tuple[float, float]:
         """Alerts per 100 days, and the share of events caught."""
-        fired, sampling = self.fired(model, self._plan.cutoff(threshold)), self._numbers.get("sampling")
-        is_caught = self.lead_times(fired).take(self._numbers["episode"].take(self._events)) > 0
+        fired, sampling = self.fired(model, self._plan.cutoff(threshold)), self._columns.get("sampling")
         if sampling is None:
-            n_alerts, time, events = float(len(fired)), self.covers.sum(), np.ones(len(is_caught))
+            n_alerts, time = fired.size(), self._covers.sum()
         else:
-            n_alerts, time, events = sampling.take(fired).sum(), self.covers @ sampling, sampling.take(self._events)
+            n_alerts, time = sampling.take(fired).sum(), self._covers.dot(sampling)
         burden = ratio(n_alerts * units_in_100_days(self._plan.time_unit), time)
-        return float(burden), float(ratio(events @ is_caught, events.sum()))
+        return float(burden), float(ratio(self._event_counts @ self._caught(fired), self._event_counts.sum()))
+
+    def lowest_within(self, model: int, budget: float) -> float | None:
+        """By bisection among the risks that occur. Alerts never grow more frequent as the threshold rises."""
+        spread, burden = Distribution(self._columns[f"risk_{model}"]), cache(partial(self.burden_and_catch, model))
+
+        def risk_at(rank: int) -> float:
+            return float(spread.at(np.array([rank]))[0])
+
+        rank = bisect_left(range(int(spread.size)), True, key=lambda own: burden(risk_at(own))[0] <= budget)
+        return risk_at(rank) if rank < spread.size else None
+
+    def highest_catching(self, model: int, share: float) -> float | None:
+        """Bisection would not do: a lower threshold can catch fewer, if an early alert silences a true one.
+
+        A missed event stays missed until the threshold falls to one of its subject's risks, and to that of a row that
+        precedes it. So the threshold falls, each time, until enough of them could have been caught.
+        """
+        has_event = _flags(self._of_events("member"), self._n_episodes)
+        if not has_event.any():
+            return None
+        own = self._columns.take(self._columns["member"].look_up(has_event).map(np.flatnonzero).kept())
+        log, risk = AlertLog(self._plan, self._cell, own), own[f"risk_{model}"]
+        counts, subject, is_true = log._event_counts, log._of_events("member"), own["outcome"] == TARGET
+        reach = log._greatest(own["episode"][is_true], risk[is_true], -np.inf).take(log._of_events("episode"))
+        threshold = np.inf
+        while threshold > -np.inf:
+            is_missed = ~log._caught(log.fired(model, threshold))
+            if (lacking := (share - 1e-12) * counts.sum() - counts @ ~is_missed) <= 0:
+                return threshold
+            following = log._greatest(own["member"], (risk < threshold).map(np.where, risk, -np.inf), -np.inf)
+            order = np.argsort(-(falls := np.minimum(following.take(subject), reach)[is_missed]))
+            enough = np.searchsorted(counts[is_missed].take(order).cumsum(), lacking)
+            threshold = float(falls[order.take(enough, mode="clip")])
+        return None
 
     def mark(self) -> None:
         """Add the alerts to the columns. An event or a stay counts at its last row, and so in its subgroup."""
-        plan, numbers, episodes = self._plan, self._numbers, self._columns.episodes
-        numbers["covers"], numbers["is_last"] = self.covers, self._flags(self.last_rows)
+        plan, columns, lengths = self._plan, self._columns, self._order.map(len)
+        columns.arrays["covers"], columns.arrays["is_last"] = self._covers, self._last_rows.map(_flags, lengths).kept()
         for model in self._cell.models:
-            episodes[f"highest_{model}"] = highest = np.full(self.n_episodes, -np.inf)
-            np.maximum.at(highest, numbers["episode"], numbers[f"risk_{model}"])
+            columns.episodes[f"highest_{model}"] = self._greatest(columns["episode"], columns[f"risk_{model}"], -np.inf)
             for threshold in plan.model_thresholds[model]:
                 fired = self.fired(model, plan.cutoff(threshold))
-                numbers[f"alert_{model}_{threshold}"] = self._flags(fired)
-                episodes[f"lead_{model}_{threshold}"] = self.lead_times(fired)
-
-    def _flags(self, rows: Ints) -> np.ndarray:
-        flags = np.zeros(len(self._order), bool)
-        flags[rows] = True
-        return flags
+                columns.arrays[f"alert_{model}_{threshold}"] = fired.map(_flags, lengths).kept()
+                columns.episodes[f"lead_{model}_{threshold}"] = self._lead_times(fired)
 
 
 def mark_alerts(plan: Plan, cell: Cell, columns: Columns) -> None:
     """Unless that was done: first for the whole pool, whose subgroups then inherit the marks."""
-    if plan.alerts and "is_last" not in columns.numbers:
+    if plan.alerts and "is_last" not in columns.arrays:
         AlertLog(plan, cell, columns).mark()

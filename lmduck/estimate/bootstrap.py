@@ -1,4 +1,7 @@
-"""Bootstrap replicates of every metric in one risk set, each with the censoring model refitted."""
+"""Bootstrap replicates of every metric in one risk set, each with the censoring model refitted.
+
+Its loops pass over all the rows at once, so the risk set is a single part.
+"""
 
 from itertools import chain
 
@@ -40,17 +43,17 @@ class _Resampler:
         table = np.empty((risk_set.n, len(chosen)))
         for column, (formula, name) in enumerate(chosen):
             cutoff = self._plan.cutoff(formula.threshold or 0)
-            table[:, column] = formula.terms[name].values(risk_set.is_target, risk_set.risks[model], cutoff)
+            table[:, column] = formula.terms[name].values(risk_set.is_target.whole, risk_set.risks[model].whole, cutoff)
         if weighted:
-            table[risk_set.blocks.censored] = 0
+            table[risk_set.blocks.whole.censored] = 0
         elif risk_set.sampling is not None:
-            table *= risk_set.sampling[:, None]
+            table *= risk_set.sampling.whole[:, None]
         return table
 
     def __call__(self, replicates: range) -> Floats:
         risk_set, plan = self._risk_set, self._plan
         assert plan.units and risk_set.unit is not None
-        counts = plan.units.draw(risk_set.unit, plan.uncertainty.seed, replicates)
+        counts = plan.units.draw(risk_set.unit.whole, plan.uncertainty.seed, replicates)
         table, row = risk_set.censoring.resampled(counts)
         undefined = np.isnan(table[0])
         if risk_set.censoring is not risk_set.kaplan_meier:

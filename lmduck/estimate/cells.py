@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from operator import call
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from lmduck.estimate.alert_log import mark_alerts
-from lmduck.estimate.columns import Columns
+from lmduck.estimate.columns import Columns, fixed_order
 from lmduck.estimate.details import details
 from lmduck.estimate.diagnose import diagnose, warn_of_reversal
 from lmduck.estimate.finished import Estimates, FinishedCell
@@ -19,7 +18,8 @@ from lmduck.estimate.over_subjects import add_over_subjects
 from lmduck.estimate.risk_set import RiskSet
 from lmduck.estimate.sharing import ONE_THREAD, Threads
 from lmduck.estimate.support import add_boundaries, count_units
-from lmduck.numeric.arrays import block_order, sort_order
+from lmduck.numeric.arrays import sort_order
+from lmduck.numeric.parts import Parts
 from lmduck.plan import Cell, Plan, Subgroup
 
 # Up to this size, rows are sorted so that sums repeat to the last digit. Beyond it the sort costs too much.
@@ -28,7 +28,8 @@ _MOST_ROWS_ORDERED = 100_000
 
 class CellRows(NamedTuple):
     cell: Cell
-    rows: pa.Table  # In block_order.
+    n_rows: int
+    rows: Parts[pa.Table]  # Each in block_order. In a pool, each holds whole subjects.
     turns: pa.Table | None  # If the censoring model follows the subject.
 
 
@@ -45,31 +46,25 @@ def finish_cells(plan: Plan, cells: list[CellRows], threads: Threads = ONE_THREA
     return list(finished.values())
 
 
-def _risk_sets(plan: Plan, cell: Cell, rows: pa.Table, turns: pa.Table | None) -> Iterator[list[RiskSet]]:
+def _risk_sets(
+    plan: Plan, cell: Cell, n_rows: int, rows: Parts[pa.Table], turns: pa.Table | None
+) -> Iterator[list[RiskSet]]:
     """The risk sets of one grouping at a time, since each grouping is a copy of the cell."""
     columns = Columns.of(plan, cell, rows, turns)
-    if is_reordered := plan.replicates or len(rows) <= _MOST_ROWS_ORDERED:
-        columns = columns.in_fixed_order()
+    if plan.replicates or (n_rows <= _MOST_ROWS_ORDERED and rows.is_plain):
+        columns = columns.in_order(fixed_order)
     if plan.replicates:
         # Every replicate passes over the rows in order of risk, which is fastest if they are stored that way.
-        columns = columns.take(sort_order(columns.numbers[f"risk_{cell.models[0]}"])[0])
-    if is_reordered:
-        columns = columns.take(block_order(columns.numbers["outcome"]))
+        columns = columns.in_order(lambda arrays: sort_order(arrays[f"risk_{cell.models[0]}"])[0])
     if not plan.wants_estimates:
         mark_alerts(plan, cell, columns)
     yield [RiskSet(plan, cell, plan.subgroups[0], columns)]
     for i, group in list(enumerate(plan.levels))[1:]:
         if plan.within(group).is_of_periods and not plan.wants_estimates:
             continue
-        codes, levels = columns.factors[f"level_{i}"]
-        parts = np.split(np.argsort(codes.astype(np.uint16), kind="stable"), np.cumsum(np.bincount(codes))[:-1])
         own_plan = plan.within(group)
         own = columns if own_plan.units is plan.units else columns.with_units("centre_unit")
-        yield [
-            RiskSet(own_plan, cell, Subgroup(group, level), own.take(part))
-            for level, part in zip(levels, parts, strict=False)
-            if len(part)
-        ]
+        yield [RiskSet(own_plan, cell, Subgroup(group, level), part) for level, part in own.split(f"level_{i}")]
 
 
 def _estimate(plan: Plan, risk_sets: list[RiskSet], threads: Threads) -> Iterator[tuple[RiskSet, Estimates]]:
@@ -95,8 +90,8 @@ def _estimate(plan: Plan, risk_sets: list[RiskSet], threads: Threads) -> Iterato
             mark_alerts(plan, risk_set.cell, risk_set.columns)
             add_over_subjects(risk_set, estimates)
 
-    # The three fill different quantities, so they can run side by side.
-    list(threads.map(call, [from_subjects, from_fits, from_sums]))
+    # The three fill different quantities, so they can run side by side, unless memory is short.
+    list((map if risk_sets[0].outcome.handling.store else threads.map)(call, [from_subjects, from_fits, from_sums]))
     for risk_set, estimates in found:
         if plan.replicates and not risk_set.fault:
             from lmduck.estimate.bootstrap import add_replicates

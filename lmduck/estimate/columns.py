@@ -1,29 +1,38 @@
-"""A cell's fetched rows as NumPy arrays."""
+"""A cell's fetched rows as NumPy arrays, in the parts in which they were fetched."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lmduck.numeric.arrays import Floats, Ints, search_within, sort_order
+from lmduck.numeric.arrays import Blocks, Floats, Ints, block_order, search_within, sort_order
+from lmduck.numeric.parts import Parts, chunks_by_size, whole
 from lmduck.plan import Cell, Plan
 
 
 class Factor(NamedTuple):
-    codes: Ints
+    codes: Parts[Ints]
     levels: list[str]
 
 
-def factor(column: pa.ChunkedArray, levels: list[str] | None = None) -> Factor:
-    levels = sorted(column.unique().to_pylist()) if levels is None else levels
-    return Factor(pc.index_in(column, pa.array(levels, column.type)).to_numpy().astype(np.intp), levels)
+def codes_of(column: pa.ChunkedArray, levels: list[str]) -> Ints:
+    return np.asarray(pc.index_in(column, pa.array(levels, column.type)).to_numpy())
 
 
-def _is_text(table: pa.Table, name: str) -> bool:
-    return not pa.types.is_primitive(table[name].type)
+def _as_array(column: pa.ChunkedArray) -> np.ndarray:
+    return np.asarray((column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()).to_numpy(False))
+
+
+def _levels(tables: list[Parts[pa.Table]], name: str) -> list[str]:
+    found = (each.map(lambda table: table[name].unique().to_pylist()).each() for each in tables)
+    return sorted({level for parts in found for own in parts for level in own})
+
+
+def _texts(tables: Parts[pa.Table]) -> list[str]:
+    return [column.name for column in tables.first().schema if not pa.types.is_primitive(column.type)]
 
 
 @dataclass(frozen=True)
@@ -35,72 +44,112 @@ class Columns:
     `turns` are those of sql/35_courses.sql, in order: a row's own are the `n_changes` from `first_change` on.
     """
 
-    numbers: dict[str, Any]
-    factors: dict[str, Factor]
-    turns: "Columns | None" = None
+    arrays: dict[str, Parts[Any]]
+    levels: dict[str, list[str]]  # Of the arrays that hold a factor's codes.
+    turns: dict[str, np.ndarray] = field(default_factory=dict)
     episodes: dict[str, Floats] = field(default_factory=dict)  # By `episode`: see AlertLog.
 
-    @classmethod
-    def of(cls, plan: Plan, cell: Cell, rows: pa.Table, turns: pa.Table | None) -> "Columns":
-        levels = {f"level_{i}": levels for i, levels in enumerate(plan.levels.values())}
-        if turns is None or not len(turns):
-            return cls._read(rows.drop_columns(["course"] * (turns is not None)), levels)
-        for name in filter(partial(_is_text, turns), turns.column_names):
-            levels[name] = sorted({*rows[name].unique().to_pylist(), *turns[name].unique().to_pylist()})
-        own = cls._read(turns, levels)
-        return cls._read(rows, levels)._following(own.take(np.argsort(own.numbers["turn"], kind="stable")), cell)
+    def __getitem__(self, name: str) -> Parts[Any]:
+        return self.arrays[name]
+
+    def get(self, name: str) -> Parts[Any] | None:
+        return self.arrays.get(name)
+
+    def factor(self, name: str) -> Factor:
+        return Factor(self[name], self.levels[name])
 
     @classmethod
-    def _read(cls, table: pa.Table, levels: dict[str, list[str]]) -> "Columns":
-        texts = list(filter(partial(_is_text, table), table.column_names))
-        numbers = {
-            name: table[name].combine_chunks().to_numpy(zero_copy_only=False)
-            for name in table.column_names
-            if name not in texts
-        }
-        return cls(numbers, {name: factor(table[name], levels.get(name)) for name in texts})
+    def of(cls, plan: Plan, cell: Cell, rows: Parts[pa.Table], turns: pa.Table | None) -> "Columns":
+        tables = [rows, *([whole(turns)] if turns else [])]
+        levels = {f"level_{i}": levels for i, levels in enumerate(plan.levels.values()) if i}
+        for name in set(_texts(rows)) - levels.keys():
+            levels[name] = _levels(tables if turns and name in turns.column_names else [rows], name)
 
-    def _following(self, turns: "Columns", cell: Cell) -> "Columns":
-        """Each row with the turns between its landmark and its outcome, and the values in force at the landmark."""
-        numbers, factors = dict(self.numbers), dict(self.factors)
-        course, time = numbers.pop("course"), turns.numbers["time"]
-        rows = np.flatnonzero(course)
-        sizes = np.bincount(turns.numbers["course"], minlength=course.max() + 1)
-        end = np.cumsum(sizes).take(course.take(rows))
-        start = end - sizes.take(course.take(rows))
-        landmark = self.landmarks(cell, rows)
-        cutoff = landmark + cell.tolerance + (1e-9 * np.abs(landmark) if cell.landmark is None else 0)
-        first = search_within(time, start, end, cutoff)
-        last = search_within(time, first, end, cutoff + numbers["elapsed"].take(rows))
-        for name, values in (("first_change", first), ("n_changes", last - first)):
-            numbers[name] = np.zeros(len(course), np.intp)
-            numbers[name][rows] = values
+        def read(table: pa.Table) -> dict[str, np.ndarray]:
+            return {
+                name: codes_of(own, levels[name]) if name in levels else _as_array(own)
+                for name, own in zip(table.column_names, table.columns, strict=True)
+            }
 
-        # For weighting, a measurement counts however old it is.
-        rows, in_force = rows[first > start], first[first > start] - 1
-        for name in turns.numbers.keys() & numbers.keys():
-            numbers[name] = numbers[name].copy()
-            numbers[name][rows] = turns.numbers[name].take(in_force)
-        for name, (codes, _) in turns.factors.items():
-            factors[name].codes[rows] = codes.take(in_force)
-        return Columns(numbers, factors, turns)
+        parts, followed = rows.map(read), {}
+        if turns:
+            followed = read(turns.sort_by("turn"))
+            parts = parts.map(_following, followed, cell)
+        parts = parts.kept()
+        return cls({name: parts[name] for name in parts.first() if name != "course"}, levels, followed)
 
-    def landmarks(self, cell: Cell, rows: Ints) -> Floats:
-        return self.numbers["landmark"].take(rows) if cell.landmark is None else np.full(len(rows), cell.landmark)
-
-    def in_fixed_order(self) -> "Columns":
-        """Engines return rows in any order, and sums would follow it in their last digits."""
-        columns = [*self.numbers.values(), *(codes for codes, _ in self.factors.values())]
-        key = sum(np.nan_to_num(values) * np.sqrt(i + np.pi) for i, values in enumerate(columns))
-        return self.take(sort_order(np.asarray(key))[0])
+    def in_order(self, order: Callable[[dict[str, np.ndarray]], Ints]) -> "Columns":
+        """For a single part. Rows stay in their blocks."""
+        rows = order({name: values.whole for name, values in self.arrays.items()})
+        return self.take(whole(rows.take(block_order(self["outcome"].whole.take(rows)))))
 
     def with_units(self, name: str) -> "Columns":
-        return replace(self, numbers=self.numbers | {"unit": self.numbers[name]})
+        return replace(self, arrays=self.arrays | {"unit": self[name]})
 
-    def take(self, rows: Ints) -> "Columns":
-        return Columns(
-            {name: values.take(rows) for name, values in self.numbers.items()},
-            {name: Factor(codes.take(rows), levels) for name, (codes, levels) in self.factors.items()},
-            self.turns,
-            self.episodes,
-        )
+    def take(self, rows: Parts[Ints]) -> "Columns":
+        return replace(self, arrays={name: values.take(rows).kept() for name, values in self.arrays.items()})
+
+    def split(self, name: str) -> Iterator[tuple[str, "Columns"]]:
+        """The rows of each level that has any. Its shares of neighbouring parts join into parts as large as these."""
+        codes, levels = self.factor(name)
+        order = codes.map(lambda own: np.argsort(own.astype(np.uint16), kind="stable")).kept()
+        # By part, level and block.
+        sizes = np.array(list(codes.map(_block_sizes, self["outcome"].map(Blocks.of), len(levels)).each()))
+        ends = sizes.reshape(len(sizes), -1).cumsum(axis=1).reshape(sizes.shape)
+        joins = {
+            level: [
+                [
+                    (i, slice(ends[i, level, block] - sizes[i, level, block], ends[i, level, block]))
+                    for block in range(3)
+                    for i in own
+                ]
+                if len(own) > 1
+                else [(own[0], slice(ends[own[0], level, 2] - size, ends[own[0], level, 2]))]
+                for size, own in chunks_by_size(
+                    np.flatnonzero(counts).tolist(), counts.item, sizes.sum(axis=(1, 2)).max()
+                )
+            ]
+            for level, counts in enumerate(sizes.sum(axis=2).T)
+            if counts.any()
+        }
+        found: dict[int, dict[str, Parts[Any]]] = {level: {} for level in joins}
+        for column, values in self.arrays.items():
+            by_level = values.take(order).kept()
+            for level, own in joins.items():
+                found[level][column] = by_level.rejoined(own).kept()
+        return ((levels[level], replace(self, arrays=arrays)) for level, arrays in found.items())
+
+
+def _block_sizes(codes: Ints, blocks: Blocks, n_levels: int) -> Ints:
+    pieces = np.split(codes, [blocks.n_event_free, blocks.n_known])
+    return np.stack([np.bincount(piece, minlength=n_levels) for piece in pieces], axis=1)
+
+
+def fixed_order(arrays: dict[str, np.ndarray]) -> Ints:
+    """Engines return rows in any order, and sums would follow it in their last digits."""
+    key = sum(np.nan_to_num(values) * np.sqrt(i + np.pi) for i, values in enumerate(arrays.values()))
+    return sort_order(np.asarray(key))[0]
+
+
+def _following(arrays: dict[str, np.ndarray], turns: dict[str, np.ndarray], cell: Cell) -> dict[str, np.ndarray]:
+    """Each row with the turns between its landmark and its outcome, and the values in force at the landmark."""
+    arrays = dict(arrays)
+    course = arrays.pop("course")
+    rows = np.flatnonzero(course)
+    sizes = np.bincount(turns["course"], minlength=course.max() + 1)
+    end = np.cumsum(sizes).take(course.take(rows))
+    start = end - sizes.take(course.take(rows))
+    landmark = arrays["landmark"].take(rows) if cell.landmark is None else np.full(len(rows), cell.landmark)
+    cutoff = landmark + cell.tolerance + (1e-9 * np.abs(landmark) if cell.landmark is None else 0)
+    first = search_within(turns["time"], start, end, cutoff)
+    last = search_within(turns["time"], first, end, cutoff + arrays["elapsed"].take(rows))
+    for name, values in (("first_change", first), ("n_changes", last - first)):
+        arrays[name] = np.zeros(len(course), np.intp)
+        arrays[name][rows] = values
+
+    # For weighting, a measurement counts however old it is.
+    rows, in_force = rows[first > start], first[first > start] - 1
+    for name in turns.keys() & arrays.keys():
+        arrays[name] = arrays[name].copy()
+        arrays[name][rows] = turns[name].take(in_force)
+    return arrays

@@ -6,21 +6,23 @@ from lmduck import limits
 from lmduck.estimate.columns import Columns, Factor
 from lmduck.findings import InputError
 from lmduck.numeric.arrays import Floats, Ints
+from lmduck.numeric.parts import Parts
 
 _MISSING = "(missing)"  # As lm_level gives it.
 
 
-def strata_of(variables: dict[str, Factor]) -> tuple[Ints | None, list[str]]:
+def strata_of(variables: dict[str, Factor]) -> tuple[Parts[Ints] | None, list[str]]:
     """Each row's stratum, and the label of each stratum."""
-    stratum, labels = None, [""]
+    stratum: Parts[Ints] | None = None
+    labels = [""]
     for name, (codes, levels) in variables.items():
         combined = codes if stratum is None else stratum * len(levels) + codes
         remedy = "Use coarser `strata`, or a Cox model for numeric covariates."
         limits.require_at_most(limits.STRATA, len(levels), "censoring strata", remedy)
-        is_present = np.bincount(combined) > 0
+        is_present = combined.bincount(None, len(labels) * len(levels)) > 0
         present = np.flatnonzero(is_present)
         limits.require_at_most(limits.STRATA, len(present), "censoring strata", remedy)
-        stratum = (np.cumsum(is_present) - 1).take(combined)
+        stratum = combined.look_up(np.cumsum(is_present) - 1).kept()
         labels = [
             f"{labels[code // len(levels)]} {name} = {levels[code % len(levels)]}".strip() for code in present.tolist()
         ]
@@ -40,22 +42,22 @@ def _lacking(name: str) -> InputError:
     )
 
 
-def cox_design(columns: Columns, covariates: list[str]) -> tuple[list[str], Floats]:
+def cox_design(columns: Columns, covariates: list[str]) -> tuple[list[str], Parts[Floats]]:
     """Each term's covariate, and a row of values for each term. A factor's reference is its commonest level."""
     names, rows = [], []
     for i, name in enumerate(covariates):
-        if f"term_{i}" in columns.numbers:
-            if not np.isfinite(columns.numbers[f"term_{i}"]).all():
+        if f"term_{i}" not in columns.levels:
+            if not columns[f"term_{i}"].map(np.isfinite).all():
                 raise _lacking(name)
             names.append(name)
-            rows.append(columns.numbers[f"term_{i}"])
+            rows.append(columns[f"term_{i}"])
             continue
-        codes, levels = columns.factors[f"term_{i}"]
+        codes, levels = columns.factor(f"term_{i}")
         if _looks_numeric(levels):
             raise InputError(
                 f"The Cox covariate `{name}` is text but looks numeric. Correct its stray values, or cast it."
             )
-        sizes = np.bincount(codes)
+        sizes = codes.bincount(None, len(levels))
         present = np.flatnonzero(sizes)
         if any(levels[code] == _MISSING for code in present):
             raise _lacking(name)
@@ -66,4 +68,4 @@ def cox_design(columns: Columns, covariates: list[str]) -> tuple[list[str], Floa
         )
         names += [name] * len(indicated)
         rows += [codes == code for code in indicated]
-    return names, np.array(rows, float)
+    return names, rows[0].map(lambda *terms: np.array(terms, float), *rows[1:])

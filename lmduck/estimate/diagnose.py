@@ -11,6 +11,7 @@ from lmduck.estimate.risk_set import RiskSet
 from lmduck.numeric import diagnostics
 from lmduck.numeric.arrays import Floats
 from lmduck.numeric.kaplan_meier import KaplanMeier
+from lmduck.numeric.parts import Parts
 from lmduck.numeric.spells import Spells
 from lmduck.numeric.steps import find_steps
 
@@ -29,8 +30,8 @@ def unstratified_curve(risk_set: RiskSet) -> KaplanMeier:
     if len(risk_set.kaplan_meier.steps.bounds) == 2:
         return risk_set.kaplan_meier
     cell = risk_set.cell
-    steps = find_steps(risk_set.columns.numbers["elapsed"], risk_set.blocks, cell.horizon, cell.tolerance)
-    return KaplanMeier(Spells(steps), risk_set.sampling)
+    spells = Spells(*find_steps(risk_set.columns["elapsed"], risk_set.blocks, cell.horizon, cell.tolerance))
+    return KaplanMeier(spells, risk_set.sampling)
 
 
 def diagnose(risk_set: RiskSet, into: Estimates) -> None:
@@ -65,22 +66,22 @@ def _weights(risk_set: RiskSet) -> Iterator[Row]:
         yield None, "censoring_survival", None, time, value
     # Unbalanced weights are shown too, since they are what explains the fault.
     weights = risk_set.ipcw
-    if not weights.any():
+    if weights is None or not weights.any():
         yield None, "censoring_survival_min", None, None, risk_set.kaplan_meier.survival.min()
         return
 
-    summary = diagnostics.weight_summary(weights, risk_set.sampling, risk_set.blocks)
+    summary = diagnostics.weight_summary(weights, risk_set.sampling, risk_set.known)
     if risk_set.cox:
         lowest = np.exp(-risk_set.cox.hazards()[1].max())
     elif risk_set.plan.censoring.column:
-        lowest = risk_set.columns.numbers["supplied"][risk_set.blocks.known].min()
+        lowest = risk_set.columns["supplied"][risk_set.known].min()
     elif risk_set.fitted is risk_set.kaplan_meier:
         lowest = risk_set.kaplan_meier.survival.min()
     else:
         lowest = 1 / risk_set.fitted.weights.max()
     summary["censoring_survival_min"] = lowest
     if risk_set.truncated:
-        summary["n_truncated"] = n_capped = int(risk_set.truncated.capped.sum())
+        summary["n_truncated"] = n_capped = risk_set.truncated.capped.count_nonzero()
         if n_capped:
             problem = f"Weights are truncated at {risk_set.plan.censoring.truncate:g}"
             example = f"{n_capped:,} {risk_set.plan.counted}"
@@ -101,30 +102,31 @@ def _weights(risk_set: RiskSet) -> Iterator[Row]:
         risk_set.report("warning", "unbalanced_weights", "The weights are unbalanced", example, remedy)
 
 
-def _centred(values: Floats) -> Floats:
-    # Subtracting a value first makes a constant exactly 0.
-    centred = values - values[0]
-    centred -= centred.mean()
-    return centred
+def _centred(values: Parts[Floats]) -> tuple[Parts[Floats], float]:
+    """Also the mean. Summing the differences from one value makes a constant exactly 0."""
+    mean = (first := values.first()[0]) + (values - first).sum() / values.size()
+    return values - mean, mean
 
 
 def _balance(risk_set: RiskSet) -> Iterator[Row]:
     """Compare those censored early with those whose outcome is known."""
     plan, columns, blocks = risk_set.plan, risk_set.columns, risk_set.blocks
     for model, risk in risk_set.risks.items():
-        centred = _centred(risk)
-        spread, mean = np.sqrt(np.dot(centred, centred) / risk_set.n), risk[0] - centred[0]
+        centred, mean = _centred(risk)
+        difference, spread = diagnostics.numeric_difference(centred, blocks)
         if not plan.is_points[model] and spread <= 0.1 * min(mean, 1 - mean):
             remedy = "The model hardly tells subjects apart, so its slope and curve say little."
             example = f"mean {mean:.3g}, standard deviation {spread:.2g}"
             risk_set.report("warning", "narrow_risks", "The risks span a narrow range", example, remedy, model)
-        yield model, "standardised_difference", "risk", None, diagnostics.numeric_difference(centred, blocks)
-        if plan.censoring.column or blocks.n_known == blocks.n:
+        yield model, "standardised_difference", "risk", None, difference
+        if plan.censoring.column or risk_set.n_known == risk_set.n:
             continue
         relative = risk_set.cox.hazards()[0] if risk_set.cox else None
-        cluster = risk_set.unit if gathers(risk_set) else None
+        clusters = (
+            (risk_set.unit, plan.units.n) if plan.units and risk_set.unit is not None and gathers(risk_set) else None
+        )
         z, log_ratio = diagnostics.censoring_trend(
-            risk_set.fitted.spells, centred, spread, relative, risk_set.sampling, cluster
+            risk_set.fitted.spells, centred, spread, relative, risk_set.sampling, clusters
         )
         yield model, "censoring_trend_z", "risk", None, z
         if abs(z) > 3 and abs(log_ratio) > 0.1:
@@ -137,11 +139,11 @@ def _balance(risk_set: RiskSet) -> Iterator[Row]:
     variables = {name: f"level_{i}" for i, name in enumerate(plan.levels) if i and name != risk_set.subgroup.group}
     variables |= {name: f"term_{i}" for i, name in enumerate([*plan.censoring.strata, *plan.censoring.covariates])}
     for name, column in variables.items():
-        if column in columns.numbers:
-            difference = diagnostics.numeric_difference(_centred(columns.numbers[column]), blocks)
+        if column not in columns.levels:
+            difference, _ = diagnostics.numeric_difference(_centred(columns[column])[0], blocks)
             yield None, "standardised_difference", name, None, difference
             continue
-        codes, levels = columns.factors[column]
+        codes, levels = columns.factor(column)
         differences = diagnostics.level_differences(codes, len(levels), risk_set.censored)
         largest = np.argsort(-np.abs(differences), kind="stable")[:_MOST_LEVELS_COMPARED]
         yield from (

@@ -9,10 +9,11 @@ import numpy as np
 from lmduck.catalogue import Estimator
 from lmduck.estimate.risk_set import RiskSet
 from lmduck.numeric.arrays import Floats, Ints, Multiplicities
+from lmduck.numeric.parts import Parts
 
 E = TypeVar("E", bound=Estimator)
 # The index of a quantity, its estimate, and its influence values if it has any.
-Fitted = tuple[int, float, Floats | None]
+Fitted = tuple[int, float, Parts[Floats] | None]
 
 _CHUNK_BYTES = 1 << 20
 

@@ -1,8 +1,9 @@
 """The metrics that are functions of IPCW sums. SQL holds the formulas; this asks it for values and gradients."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,12 @@ import pyarrow as pa
 from lmduck.catalogue import AtThreshold, OfMeans
 from lmduck.engines.calculator import calculate_numbers
 from lmduck.estimate.risk_set import RiskSet
-from lmduck.numeric.arrays import Floats, ratio
+from lmduck.numeric.arrays import Floats, Ints, ratio
+from lmduck.numeric.parts import Parts
 from lmduck.numeric.terms import CONFUSION, MEANS, Term
 from lmduck.plan import Plan
+
+T = TypeVar("T")
 
 FORMULA_ESTIMATORS = (OfMeans, AtThreshold)
 _RELATIVE_STEP = 1e-5
@@ -73,25 +77,33 @@ def formulas(plan: Plan) -> list[Formula]:
     return [formula for formula in every if formula.indices]
 
 
-def weighted_rows(risk_sets: list[RiskSet], weights: list[Floats], with_units: bool = False) -> pa.Table:
-    """Rows for sql/51_sums.sql. `series` numbers the models of each risk set in turn."""
-    batches: list[pa.RecordBatch] = []
-    # DuckDB groups by a one-byte key without hashing.
-    numbering = np.int8 if len(risk_sets) * len(risk_sets[0].risks) < 128 else np.int32
-    for risk_set, weight in zip(risk_sets, weights, strict=True):
-        units = (
-            {"unit": np.arange(risk_set.n, dtype=np.int32) if risk_set.unit is None else risk_set.unit}
-            if with_units
-            else {}
-        )
-        for risk in risk_set.risks.values():
-            number = np.full(risk_set.n, len(batches), numbering)
-            batches.append(
-                pa.record_batch(
-                    {"series": number, "outcome": risk_set.outcome, "risk": risk, "weight": weight, **units}
-                )
-            )
-    return pa.Table.from_batches(batches)
+def over_rows(
+    calculate: Callable[[pa.Table], T],
+    risk_sets: list[RiskSet],
+    weights: list[Parts[Floats]],
+    **more: list[Parts[Ints]],
+) -> Iterator[T]:
+    """Pass the weighted rows of sql/51_sums.sql to a query: a part at a time, and small risk sets all at once.
+
+    `series` numbers the models of each risk set in turn. more: further columns, for each series.
+    """
+    series = [
+        (own, weight, risk) for own, weight in zip(risk_sets, weights, strict=True) for risk in own.risks.values()
+    ]
+
+    def rows(outcome: Ints, number: int, *others: np.ndarray) -> pa.Table:
+        # DuckDB groups by a one-byte key without hashing.
+        numbers = np.full(len(outcome), number, np.int8 if len(series) < 128 else np.int32)
+        return pa.table([numbers, outcome, *others], ["series", "outcome", "risk", "weight", *more])
+
+    tables = [
+        own.outcome.map(rows, number, risk, weight, *(column[number] for column in more.values()))
+        for number, (own, weight, risk) in enumerate(series)
+    ]
+    if small := [each.whole for each in tables if each.is_plain]:
+        yield calculate(pa.concat_tables(small))
+    for large in (each for each in tables if not each.is_plain):
+        yield from large.map(calculate).each()
 
 
 def _count_sampled(risk_sets: list[RiskSet], sums: Floats) -> None:
@@ -100,20 +112,25 @@ def _count_sampled(risk_sets: list[RiskSet], sums: Floats) -> None:
         for risk, own in zip(risk_set.risks.values(), by_model, strict=True):
             for i, term in enumerate(MEANS.values()):
                 if not term.is_weighted:
-                    own[i] = risk_set.sampled(term.values(risk_set.is_target, risk, 0)).sum()
+                    own[i] = risk_set.sampled(risk_set.is_target.map(term.values, risk, 0)).sum()
 
 
-def weighted_sums(plan: Plan, risk_sets: list[RiskSet], weights: list[Floats], wanted: list[Formula]) -> list[Floats]:
+def weighted_sums(
+    plan: Plan, risk_sets: list[RiskSet], weights: list[Parts[Floats]], wanted: list[Formula]
+) -> list[Floats]:
     """For each formula, its sums by risk set, model and term."""
-    rows = weighted_rows(risk_sets, weights)
     found: dict[float | None, Floats] = {}
 
-    def summed(formula: Formula, macro: str, *thresholds: pa.Table) -> Floats:
-        keys = ["series", *["threshold"] * len(thresholds)]
-        sums = calculate_numbers([*keys, *formula.needed], macro, rows, *thresholds)
-        order = np.lexsort([sums[key] for key in keys])
-        stacked = np.stack([sums.get(name, np.zeros(len(order))) for name in formula.terms], axis=-1)[order]
-        return stacked.reshape(-1, len(risk_sets), len(risk_sets[0].risks), len(formula.terms))
+    def summed(formula: Formula, macro: str, *cutoffs: Floats) -> Floats:
+        thresholds, needed = [pa.table({"threshold": each}) for each in cutoffs], formula.needed
+        columns = ["series", *["threshold"] * len(cutoffs), *needed]
+        shape = len(cutoffs[0]) if cutoffs else 1, len(risk_sets), len(risk_sets[0].risks), len(formula.terms)
+        totals = np.zeros((shape[0], shape[1] * shape[2], shape[3]))
+        for sums in over_rows(lambda rows: calculate_numbers(columns, macro, rows, *thresholds), risk_sets, weights):
+            place = np.searchsorted(cutoffs[0], sums["threshold"]) if cutoffs else 0
+            for name in needed:
+                totals[place, sums["series"].astype(np.intp), list(formula.terms).index(name)] += sums[name]
+        return totals.reshape(shape)
 
     if wanted and wanted[0].threshold is None:
         (found[None],) = summed(wanted[0], "lm_sums")
@@ -121,6 +138,6 @@ def weighted_sums(plan: Plan, risk_sets: list[RiskSet], weights: list[Floats], w
             _count_sampled(risk_sets, found[None])
     if thresholds := [formula.threshold for formula in wanted if formula.threshold is not None]:
         cutoffs, position = np.unique([plan.cutoff(threshold) for threshold in thresholds], return_inverse=True)
-        sums = summed(wanted[-1], "lm_threshold_sums", pa.table({"threshold": cutoffs}))
+        sums = summed(wanted[-1], "lm_threshold_sums", cutoffs)
         found |= dict(zip(thresholds, sums[position], strict=True))
     return [found[formula.threshold] for formula in wanted]

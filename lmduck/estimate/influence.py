@@ -4,15 +4,20 @@ A subject's influence value is the derivative of an estimate in that subject's m
 model too. The covariance of two estimates is the sum, over independent units, of the products of those values.
 """
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 
 from lmduck.estimate.finished import CANCELLED, Estimates
 from lmduck.estimate.formulas import Formula
 from lmduck.estimate.risk_set import RiskSet
-from lmduck.numeric.arrays import Floats, Ints, pieces
-from lmduck.numeric.units import sum_within
+from lmduck.numeric.arrays import Floats, Ints
+from lmduck.numeric.parts import Parts, whole
 
 _FEW_ROWS = 8
+
+Rows = Floats | Sequence[Floats]  # One for each statistic, with a column for each independent unit.
+ByUnit = tuple[Ints | None, Rows]  # With the numbers of those units, if they have any.
 
 
 def gathers(risk_set: RiskSet) -> bool:
@@ -21,44 +26,58 @@ def gathers(risk_set: RiskSet) -> bool:
     return bool(plan.units and (plan.uncertainty.cluster or plan.units.is_stratified))
 
 
-def by_unit(risk_set: RiskSet, influence: Floats) -> tuple[Ints | None, Floats]:
-    """Influence values with one column per independent unit, and those units' numbers."""
-    plan = risk_set.plan
-    if plan.units and risk_set.unit is not None and gathers(risk_set):
-        return plan.units.gather(risk_set.unit, influence)
-    return risk_set.unit, influence
+def by_unit(risk_set: RiskSet, influence: Iterable[Parts[Floats]]) -> Parts[ByUnit]:
+    plan, unit = risk_set.plan, risk_set.unit
+    if plan.units and unit is not None and gathers(risk_set):
+        return whole(plan.units.gather(unit, influence))
+    return risk_set.outcome.map(lambda _, own, *rows: (own, rows), unit, *influence)
 
 
-def products(rows: Floats) -> Floats:
+def _products(rows: Rows) -> Floats:
     """rows @ rows.T. For a few rows, BLAS is slower than their dot products."""
     if len(rows) > _FEW_ROWS:
-        return np.dot(rows, rows.T)
+        return np.asarray(np.dot(stacked := np.asarray(rows), stacked.T))
     upper = np.array(
         [[np.dot(one, other) if i <= j else 0 for j, other in enumerate(rows)] for i, one in enumerate(rows)]
     )
     return upper + np.triu(upper, 1).T
 
 
-def add_covariance(risk_set: RiskSet, into: Estimates, influence: Floats, gradient: Floats, indices: list[int]) -> None:
+def moments(influence: Parts[ByUnit], n_buckets: int = 0) -> tuple[Floats, Floats]:
+    """The sums of products of the statistics' influence values, and their sums by bucket: see Plan.n_buckets."""
+
+    def sums(own: ByUnit) -> tuple[Floats, Floats]:
+        unit, rows = own
+        if unit is None or not n_buckets:
+            return _products(rows), np.zeros((len(rows), n_buckets))
+        bucket = unit % n_buckets
+        return _products(rows), np.array([np.bincount(bucket, row, n_buckets) for row in rows])
+
+    products, buckets = influence.map(sums).total()
+    return products, buckets
+
+
+def add_covariance(
+    risk_set: RiskSet, into: Estimates, influence: Iterable[Parts[Floats]], gradient: Floats, indices: list[int]
+) -> None:
     """The delta method.
 
-    influence has one row per statistic. gradient runs over the cell's models, the metrics and those statistics.
+    influence lists the statistics. gradient runs over the cell's models, the metrics and those statistics.
     """
-    add_unit_covariance(list(risk_set.risks), into, *by_unit(risk_set, influence), gradient, indices)
+    add_unit_covariance(list(risk_set.risks), into, by_unit(risk_set, influence), gradient, indices)
 
 
 def add_unit_covariance(
-    models: list[int], into: Estimates, unit: Ints | None, influence: Floats, gradient: Floats, indices: list[int]
+    models: list[int], into: Estimates, influence: Parts[ByUnit], gradient: Floats, indices: list[int]
 ) -> None:
     """The same, from influence values that are already gathered into units."""
-    moments = products(influence)
-    covariance = np.einsum("aqr,bqr->abq", gradient @ moments, gradient)
-    gross = np.einsum("aqr,aqr->aq", np.abs(gradient) @ np.abs(moments), np.abs(gradient))
+    products, buckets = moments(influence, 0 if into.buckets is None else into.buckets.shape[-1])
+    covariance = np.einsum("aqr,bqr->abq", gradient @ products, gradient)
+    gross = np.einsum("aqr,aqr->aq", np.abs(gradient) @ np.abs(products), np.abs(gradient))
     varies = np.einsum("aaq->aq", covariance) > CANCELLED * gross + 1e-26
     into.covariance[np.ix_(models, models, indices)] = covariance * varies * varies[:, None]
-    if into.buckets is not None and unit is not None:
-        n_buckets = into.buckets.shape[-1]
-        into.buckets[np.ix_(models, indices)] = gradient @ sum_within(unit % n_buckets, influence, n_buckets)
+    if into.buckets is not None:
+        into.buckets[np.ix_(models, indices)] = gradient @ buckets
 
 
 def add_formula(risk_set: RiskSet, into: Estimates, formula: Formula, value: Floats, gradient: Floats) -> None:
@@ -76,18 +95,16 @@ def add_formula(risk_set: RiskSet, into: Estimates, formula: Formula, value: Flo
         for position in range(len(risk_set.risks) if formula.terms[name].depends_on_model else 1):
             rows[name, position] = len(rows)
 
-    influence, slopes = np.empty((len(rows), risk_set.n)), np.zeros((*value.shape, len(rows)))
-    risks = list(risk_set.risks.values())
+    slopes, risks = np.zeros((*value.shape, len(rows))), list(risk_set.risks.values())
     for (name, position), row in rows.items():
-        term = formula.terms[name]
-        n_counted = risk_set.blocks.n_known if term.is_weighted else risk_set.n
-        weights = risk_set.weights if term.is_weighted else risk_set.sampling
-        for piece in pieces(n_counted):
-            values = term.values(risk_set.is_target[piece], risks[position][piece], cutoff)
-            np.multiply(values, 1 if weights is None else weights[piece], out=influence[row, piece])
-        influence[row, n_counted:] = 0
-        if term.is_weighted and not risk_set.fault:
-            risk_set.censoring.to_influence(influence[row])
-        served = position if term.depends_on_model else slice(None)
+        served = position if formula.terms[name].depends_on_model else slice(None)
         slopes[served, :, row] = gradient[served, :, names.index(name)]
-    add_covariance(risk_set, into, influence, slopes, indices)
+
+    def influence(name: str, position: int) -> Parts[Floats]:
+        term = formula.terms[name]
+        values = risk_set.is_target.map(term.values, risks[position], cutoff)
+        if not term.is_weighted:
+            return risk_set.sampled(values)
+        return risk_set.weights if risk_set.fault else risk_set.censoring.corrected(values * risk_set.weights)
+
+    add_covariance(risk_set, into, (influence(*key) for key in rows), slopes, indices)

@@ -14,6 +14,7 @@ from lmduck.numeric.bands import landmark_bands
 from lmduck.numeric.censoring import CensoringModel, Fitted, Sampled, Supplied, Truncated
 from lmduck.numeric.cox import Cox
 from lmduck.numeric.kaplan_meier import KaplanMeier
+from lmduck.numeric.parts import Parts
 from lmduck.numeric.ranks import Ranking
 from lmduck.numeric.spells import Spells
 from lmduck.numeric.steps import find_steps
@@ -27,36 +28,49 @@ class RiskSet:
         self.plan, self.cell, self.subgroup, self.columns = plan, cell, subgroup, columns
         self.findings: list[Finding] = []
         self.fault: str | None = None
-        self.outcome: Ints = columns.numbers["outcome"]
-        self.n, self.blocks = len(self.outcome), Blocks.of(self.outcome)
+        self.outcome: Parts[Ints] = columns["outcome"]
+        self.blocks = self.outcome.map(Blocks.of).kept()
+        self.n_event_free, self.n_known, self.n = map(int, self.blocks.total())
+        self.known: Parts[slice] = self.blocks.map(lambda own: own.known)
         self.is_target, self.censored = self.outcome == TARGET, self.outcome == CENSORED
-        self.risks: dict[int, Floats] = {model: columns.numbers[f"risk_{model}"] for model in cell.models}
-        self.unit: Ints | None = columns.numbers.get("unit")
-        if self.unit is not None and plan.uncertainty.cluster:
-            self.unit = self.unit.astype(np.intp)  # Each sum by unit would otherwise convert it again.
+        self.risks: dict[int, Parts[Floats]] = {model: columns[f"risk_{model}"] for model in cell.models}
+        self.unit: Parts[Ints] | None = columns.arrays.get("unit", columns.get("member"))
+        self.sampling: Parts[Floats] | None = columns.get("sampling")
         self._rankings: dict[int, Ranking] = {}
-        self.sampling: Floats | None = columns.numbers.get("sampling")
+        # Without sampling weights. None after a fault, unless they are unbalanced and so explain it.
+        self.ipcw: Parts[Floats] | None = None
         self.cox: Cox | None = None
         self.truncated: Truncated | None = None
 
+        self._fit_censoring()
         stated = plan.censoring
+        self.censoring: CensoringModel = Supplied(columns["supplied"], self.censored) if stated.column else self.fitted
+        if self.fault:
+            self.weights: Parts[Floats] = self.outcome * 0.0
+            return
+        if stated.truncate:
+            self.censoring = self.truncated = Truncated(self.censoring, stated.truncate)
+        self.ipcw = self.censoring.weights
+        if self.sampling is not None:
+            self.censoring = Sampled(self.censoring, self.sampling)
+        self.weights = self.censoring.weights
+
+    def _fit_censoring(self) -> None:
+        plan, cell, columns, stated = self.plan, self.cell, self.columns, self.plan.censoring
         courses = follow(columns, cell, len(stated.strata) + len(stated.covariates))
         terms = {name: f"term_{i}" for i, name in enumerate(stated.strata)}
         fixed = {name: term for name, term in terms.items() if not (courses and term in courses.changing)}
-        stratum, strata = strata_of({name: columns.factors[term] for name, term in fixed.items()})
-        elapsed, self._band = columns.numbers["elapsed"], None
-        if cell.landmark is None and self.censored.any():
-            landmark = columns.numbers["landmark"]
-            band = landmark_bands(landmark, elapsed, self.blocks, cell.tolerance, stratum, self.sampling)
+        stratum, strata = strata_of({name: columns.factor(term) for name, term in fixed.items()})
+        elapsed, band = columns["elapsed"], None
+        if cell.landmark is None and self.n_known < self.n:
+            band = landmark_bands(columns["landmark"], elapsed, self.blocks, cell.tolerance, stratum, self.sampling)
+        if band is not None:
             # Follow-up then runs out in none of them.
-            if band.any():
-                self._band = band
-                stratum = band if stratum is None else stratum * (int(band.max()) + 1) + band
-        steps = find_steps(elapsed, self.blocks, cell.horizon, cell.tolerance, stratum)
+            stratum = band if stratum is None else stratum * (int(band.max()) + 1) + band
+        spells = Spells(*find_steps(elapsed, self.blocks, cell.horizon, cell.tolerance, stratum))
         # Within the strata that stay as they are. It says whether follow-up runs out, whatever the model.
-        self.kaplan_meier = KaplanMeier(Spells(steps), self.sampling)
+        self.kaplan_meier = KaplanMeier(spells, self.sampling)
         self.fitted: Fitted = self.kaplan_meier
-        self.ipcw: Floats = np.zeros(self.n)  # Without sampling weights. Kept if unbalanced, to explain the fault.
         if end := self.kaplan_meier.runs_out():
             where = f"in stratum {strata[end[0]]}, " if strata else ""
             self._fail(
@@ -65,26 +79,21 @@ class RiskSet:
                 f"{where}at time {(cell.landmark or 0) + end[1]:g}" + " after the landmark" * plan.is_pooled,
                 "Choose a shorter horizon" + (", or coarser strata." if strata else "."),
             )
-        elif self.censored.any() and (courses or stated.covariates):
-            self._fit(courses, terms)
+        elif self.n_known < self.n and (courses or stated.covariates):
+            self._fit_further(self._followed(courses, terms, band) if courses else spells, courses)
 
-        self.censoring: CensoringModel = (
-            Supplied(columns.numbers["supplied"], self.censored) if stated.column else self.fitted
-        )
-        if not self.fault:
-            if stated.truncate:
-                self.censoring = self.truncated = Truncated(self.censoring, stated.truncate)
-            self.ipcw = self.censoring.weights
-            if self.sampling is not None:
-                self.censoring = Sampled(self.censoring, self.sampling)
-        self.weights: Floats = np.zeros(self.n) if self.fault else self.censoring.weights
-
-    def sampled(self, values: Floats) -> Floats:
+    def sampled(self, values: Parts[Any]) -> Parts[Floats]:
         """Each subject's value times their sampling weight."""
-        return values if self.sampling is None else values * self.sampling
+        return values.map(np.asarray, float) if self.sampling is None else values.map(np.multiply, self.sampling)
+
+    @property
+    def counts(self) -> Parts[Floats]:
+        """How often each subject counts: once, or as their sampling weight says."""
+        ones = self.outcome.map(lambda own: np.broadcast_to(1.0, len(own)))
+        return ones if self.sampling is None else self.sampling
 
     def ranking(self, model: int) -> Ranking:
-        ranking = self._rankings.get(model) or Ranking(self.risks[model][self.blocks.known], self.is_target)
+        ranking = self._rankings.get(model) or Ranking(self.risks[model], self.is_target)
         if self.plan.replicates or self.plan.wants_details or self.plan.indices(AveragePrecision):
             self._rankings[model] = ranking  # Otherwise it is needed once, and its memory is better reused.
         return ranking
@@ -100,20 +109,20 @@ class RiskSet:
         self.fault = f"{problem} ({example}). {remedy}"
         self.report("warning", rule, f"{problem}, so the weighted metrics are null", example, remedy)
 
-    def _fit(self, courses: Courses | None, strata: dict[str, str]) -> None:
-        stated, spells = self.plan.censoring, self.kaplan_meier.spells
-        if courses:
-            variables = {name: courses.terms.factors[term] for name, term in strata.items()}
-            band = None if self._band is None else np.append(self._band, self._band.take(courses.subject))
-            for name, codes in ((" state", courses.state), (" band", band)):
-                if codes is not None:
-                    variables[name] = Factor(codes.astype(np.intp), [""] * (int(codes.max()) + 1))
-            spells = courses.spells(self.columns, self.blocks, self.cell, strata_of(variables)[0])
+    def _followed(self, courses: Courses, strata: dict[str, str], band: Parts[Ints] | None) -> Spells:
+        variables = {name: courses.terms.factor(term) for name, term in strata.items()}
+        for name, codes in ((" state", courses.state), (" band", None if band is None else courses.of_spells(band))):
+            if codes is not None:
+                variables[name] = Factor(codes, [""] * (int(codes.max()) + 1))
+        return courses.spells(self.columns["elapsed"], self.blocks, self.cell, strata_of(variables)[0])
+
+    def _fit_further(self, spells: Spells, courses: Courses | None) -> None:
+        stated = self.plan.censoring
         if stated.covariates:
             self._fit_cox(spells, courses.terms if courses else self.columns)
         else:
             self.fitted = KaplanMeier(spells, self.sampling, stated.balance)
-        mean_weight = float(np.average(self.fitted.weights, weights=self.sampling))
+        mean_weight = float(self.sampled(self.fitted.weights).sum() / self.counts.sum())
         if not (self.fault or self.fitted.is_balanced(mean_weight)):
             self.ipcw = self.fitted.weights
             cause = "drop the covariate that fixes censoring" if stated.covariates else "use coarser strata or states"

@@ -6,11 +6,15 @@ from lmduck.catalogue import METRICS
 from lmduck.estimate.finished import Estimates, Support
 from lmduck.estimate.influence import gathers
 from lmduck.estimate.risk_set import RiskSet
-from lmduck.numeric.arrays import Flags, Floats
+from lmduck.numeric.arrays import Flags, Floats, Ints
+from lmduck.numeric.parts import Parts
 
 
-def _totals(risk_set: RiskSet, values: Floats | Flags) -> np.ndarray:
-    return np.bincount(risk_set.unit, values) if risk_set.unit is not None and gathers(risk_set) else values
+def unit_totals(risk_set: RiskSet, values: Parts[Floats], rows: Parts[Ints] | slice = slice(None)) -> Floats:
+    """The sum, for each unit, of the values of some rows. Where each row is a unit, those values."""
+    if not (risk_set.plan.units and risk_set.unit is not None and gathers(risk_set)):
+        return np.asarray(values.joined())
+    return np.asarray(risk_set.unit[rows].bincount(values, risk_set.plan.units.n))
 
 
 def effective_number(totals: Floats) -> float:
@@ -19,22 +23,24 @@ def effective_number(totals: Floats) -> float:
 
 
 def count_units(risk_set: RiskSet) -> Support:
-    def n_units(rows: Flags) -> int:
-        return int(np.count_nonzero(np.bincount(unit[rows]) if unit is not None else rows))
-
-    n_clusters, unit = np.inf, risk_set.unit if gathers(risk_set) else None
-    if unit is not None and np.count_nonzero(sizes := np.bincount(unit, risk_set.sampling)) < risk_set.n:
-        n_clusters = effective_number(sizes.astype(float))
-    is_other = ~(risk_set.is_target | risk_set.censored)
-    return Support(n_units(risk_set.is_target), n_units(is_other), risk_set.blocks.n_event_free, n_clusters)
+    units, unit = risk_set.plan.units, risk_set.unit
+    if not (units and unit is not None and gathers(risk_set)):
+        n_targets = risk_set.is_target.count_nonzero()
+        return Support(n_targets, risk_set.n_known - n_targets, risk_set.n_event_free)
+    sizes = unit.bincount(None, units.n)
+    targets, censored = (unit[rows].bincount(None, units.n) for rows in (risk_set.is_target, risk_set.censored))
+    counted = sizes if risk_set.sampling is None else unit.bincount(risk_set.sampling, units.n)
+    n_clusters = effective_number(counted) if sizes.max() > 1 else np.inf
+    n_with_other = np.count_nonzero(sizes - targets - censored)
+    return Support(int(np.count_nonzero(targets)), int(n_with_other), risk_set.n_event_free, n_clusters)
 
 
 def add_boundaries(risk_set: RiskSet, into: Estimates) -> None:
     """For each estimate at an end of its range, what its exact limit needs."""
     plan, weights, is_target = risk_set.plan, risk_set.weights, risk_set.is_target
 
-    def among(rows: Flags | bool) -> float:
-        return effective_number(_totals(risk_set, weights * rows))
+    def among(rows: Parts[Flags] | bool) -> float:
+        return effective_number(unit_totals(risk_set, weights * rows))
 
     for model, risk in risk_set.risks.items():
         for q, (name, threshold) in enumerate(plan.quantities):
@@ -47,7 +53,8 @@ def add_boundaries(risk_set: RiskSet, into: Estimates) -> None:
                     n = among(True)
                 case "oe_ratio" | "oe_ratio_all":
                     n = among(True)
-                    span = 1 / np.average(risk, weights=weights if name == "oe_ratio" else risk_set.sampling)
+                    counts = weights if name == "oe_ratio" else risk_set.counts
+                    span = counts.sum() / risk.dot(counts)
                 case "sensitivity" | "specificity":
                     n = among(is_target == (name == "sensitivity"))
                 case "ppv" | "npv" | "number_needed_to_evaluate":

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lmduck.numeric.arrays import Floats, Ints, pieces, search_within
+from lmduck.numeric.arrays import Floats, Ints, narrowed, pieces, search_within
 
 
 def in_time_order(group: Ints, time: Floats) -> tuple[Ints, Ints, Floats]:
@@ -10,11 +10,15 @@ def in_time_order(group: Ints, time: Floats) -> tuple[Ints, Ints, Floats]:
 
     Group, a rounded time and the row's index are packed into one integer, since a plain sort is much the fastest.
     """
+    if not len(time):
+        return group, group, time.copy()
     index_bits, sizes = len(time).bit_length(), np.bincount(group)
-    time_bits, earliest = min(63 - index_bits - len(sizes).bit_length(), 50), time.min()
+    rank = np.cumsum(sizes > 0, dtype=np.int64)
+    time_bits, earliest = min(63 - index_bits - int(rank[-1]).bit_length(), 50), time.min()
+    rank <<= time_bits
     scale, order = (2.0**time_bits - 1) / max(time.max() - earliest, 1e-280), np.empty(len(time), np.int64)
     for rows in pieces(len(time)):
-        keys = (group[rows].astype(np.int64) << time_bits) | ((time[rows] - earliest) * scale).astype(np.int64)
+        keys = rank.take(group[rows]) | ((time[rows] - earliest) * scale).astype(np.int64)
         order[rows] = (keys << index_bits) | np.arange(rows.start, rows.stop)
     order.sort()
     order &= (1 << index_bits) - 1
@@ -22,7 +26,7 @@ def in_time_order(group: Ints, time: Floats) -> tuple[Ints, Ints, Floats]:
     gaps = _gaps(order, ends, time)
     if gaps.min() < 0:  # Two times were too close for the rounding.
         gaps = _gaps(order := np.lexsort((time, group)), ends, time)
-    return order, ends, gaps
+    return narrowed(order, len(order)), ends, gaps
 
 
 def _gaps(order: Ints, ends: Ints, time: Floats) -> Floats:

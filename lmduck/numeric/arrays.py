@@ -1,6 +1,6 @@
 """Array types and the outcome codes of sql/01_codes.sql."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,18 @@ def ratio(top: Any, bottom: Any, otherwise: float = np.nan) -> Floats:
     return np.divide(top, bottom, out=np.full(shape, otherwise, float), where=np.not_equal(bottom, 0))
 
 
+def narrowed(numbers: Ints, end: int) -> Ints:
+    """Numbers below `end`, in as few bytes as they need. Fresh memory costs more than widening them at each use."""
+    return numbers.astype(np.min_scalar_type(-end - 1))
+
+
+def placed(values: Floats, rows: Flags | Ints, n: int) -> Floats:
+    """The values of some rows, among zeros for the others."""
+    every = np.zeros(n)
+    every[rows] = values
+    return every
+
+
 def search_within(values: Floats, start: Ints, end: Ints, limits: Floats) -> Ints:
     """For each sorted stretch values[start:end], the index of its first value above the limit, or its end."""
     found, size = start.copy(), end - start
@@ -68,16 +80,16 @@ def search_within(values: Floats, start: Ints, end: Ints, limits: Floats) -> Int
     return found
 
 
-def quantiles(values: Floats, shares: Sequence[float], counts: Floats | None = None) -> Floats:
-    """np.quantile, as if each value were repeated that many times."""
-    if counts is None:
-        return np.asarray(np.quantile(values, shares))
-    order, ordered = sort_order(values[counts > 0])
-    counts = counts[counts > 0].take(order)
-    # Weights that were scaled down, such as to a sum of 1, stand for at least one subject each.
-    ends = np.cumsum(counts / min(counts.min(), 1))
-    places = np.stack([np.append(0, ends[:-1]), ends - 1], axis=1).ravel()
-    return np.interp(np.multiply(shares, ends[-1] - 1), np.maximum.accumulate(places), np.repeat(ordered, 2))
+def stable_order(keys: Ints) -> Ints:
+    """For whole numbers from 0. A plain sort, with each one's index in the low bits, is faster than argsort."""
+    n_bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + n_bits > 63:
+        return np.argsort(keys, kind="stable")
+    order = np.left_shift(keys, n_bits, dtype=np.int64)
+    order |= np.arange(len(keys))
+    order.sort()
+    order &= (1 << n_bits) - 1
+    return order
 
 
 def sort_order(values: Floats) -> tuple[Ints, Floats]:

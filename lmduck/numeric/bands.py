@@ -3,26 +3,39 @@
 import numpy as np
 
 from lmduck.numeric.arrays import Blocks, Floats, Ints
-from lmduck.numeric.ranks import risk_groups
+from lmduck.numeric.parts import Parts
+from lmduck.numeric.quantiles import groups_of
 
 _N_BANDS = 10
 
 
-def landmark_bands(
-    landmark: Floats, elapsed: Floats, blocks: Blocks, tolerance: float, stratum: Ints | None, sampling: Floats | None
-) -> Ints:
-    """Each row's band, from 0: tenths of the rows by landmark, joined wherever follow-up would run out in a stratum."""
-    band = risk_groups(landmark, _N_BANDS, [], sampling) - np.int8(1)
-    n_strata = 1 if stratum is None else int(stratum.max()) + 1
-    place = band if stratum is None else band.astype(np.intp) * n_strata + stratum
-
-    # The last exit of each kind, by band and stratum. The event-free are followed past any censoring.
-    known, censored = np.full((2, _N_BANDS * n_strata), -np.inf)
+def _last_exits(place: Ints, elapsed: Floats, blocks: Blocks, n_places: int) -> Floats:
+    """With a known outcome, and censored. The event-free are followed past any censoring."""
+    known, censored = last = np.full((2, n_places), -np.inf)
     resolved = slice(blocks.n_event_free, blocks.n_known)
     np.maximum.at(known, place[resolved], elapsed[resolved])
     np.maximum.at(censored, place[blocks.censored], elapsed[blocks.censored])
     known[place[: blocks.n_event_free]] = np.inf
-    known, censored = known.reshape(_N_BANDS, -1), censored.reshape(_N_BANDS, -1)
+    return last
+
+
+def landmark_bands(
+    landmark: Parts[Floats],
+    elapsed: Parts[Floats],
+    blocks: Parts[Blocks],
+    tolerance: float,
+    stratum: Parts[Ints] | None,
+    sampling: Parts[Floats] | None,
+) -> Parts[Ints] | None:
+    """Each row's band, from 0: tenths of the rows by landmark, joined wherever follow-up would run out in a stratum.
+
+    None if they all join.
+    """
+    tenth = groups_of(landmark, _N_BANDS, [], sampling).kept()
+    n_strata = 1 if stratum is None else int(stratum.max()) + 1
+    place = tenth if stratum is None else tenth * np.intp(n_strata) + stratum
+    last = place.map(_last_exits, elapsed, blocks, _N_BANDS * n_strata).reduced(np.maximum)
+    known, censored = last.reshape(2, _N_BANDS, n_strata)
 
     def runs_out(bands: list[int]) -> bool:
         last_censored = censored[bands].max(axis=0)
@@ -37,4 +50,6 @@ def landmark_bands(
     joined = np.zeros(_N_BANDS, np.int8)
     for number, members in enumerate(groups):
         joined[members] = number
-    return joined.take(band)
+    if len(groups) == 1:
+        return None
+    return tenth if len(groups) == _N_BANDS else tenth.look_up(joined).kept()

@@ -2,13 +2,8 @@
 
 import numpy as np
 
-from lmduck.numeric.arrays import Floats, Ints, sort_order
-
-
-def _stable_order(keys: Ints) -> Ints:
-    """For small whole numbers. A plain sort, with each one's index in the low bits, is faster than argsort."""
-    n_bits = len(keys).bit_length()
-    return np.sort(keys.astype(np.int64) << n_bits | np.arange(len(keys))) & ((1 << n_bits) - 1)
+from lmduck.numeric.arrays import Flags, Floats, Ints, sort_order, stable_order
+from lmduck.numeric.parts import Parts
 
 
 def _numbered(is_new: np.ndarray, n: int) -> Ints:
@@ -57,12 +52,12 @@ class TargetPairs:
         if not is_new_risk.all():
             # Each order breaks its ties by the other, so that no tied pair is out of order.
             same_risk = _numbered(is_new_risk, n)
-            order = latest_first.take(_stable_order(same_risk.take(latest_first)))
+            order = latest_first.take(stable_order(same_risk.take(latest_first)))
             rows, instant = rows.take(order), instant.take(order)
             self._ties = same_risk, _numbered(is_new_risk | (np.diff(instant) != 0), n)
         self.rows, self._instant = rows, instant
         self._rank = np.empty(n, np.intp)
-        self._rank[_stable_order(instant)] = np.arange(n)
+        self._rank[stable_order(instant)] = np.arange(n)
 
     def partners(self, weights: Floats) -> tuple[Floats, Floats]:
         """For each of `rows`, the weight of the targets at other times, and of the discordant ones with ties halved."""
@@ -86,17 +81,21 @@ class TargetPairs:
         error = ((mixed * (1 - auc) if mixed else 0) + np.dot(weights, discordant) / 2) / total
         return max(1 - error, 0), total, weights * (error * compared - discordant) / total
 
-    def with_influence(self, auc: float, auc_influence: Floats, weights: Floats) -> tuple[float, Floats]:
-        """The C index, and each subject's influence on it with the weights held fixed."""
-        own, influence = weights.take(self.rows), weights.copy()
-        influence[self.rows] = 0
-        targets, others = own.sum(), influence.sum()
-        value, total, among_targets = self.c_index(auc, others, own)
-        if targets and others:
-            influence *= (auc - value) * targets / total
-            influence[self.rows] = own * ((auc - value) * others / total)
-            influence += auc_influence * (targets * others / total)
-        else:
-            influence[:] = 0
-        influence[self.rows] += among_targets
-        return value, influence
+
+def c_index(
+    pairs: TargetPairs, auc: float, auc_influence: Parts[Floats], is_target: Parts[Flags], weights: Parts[Floats]
+) -> tuple[float, Parts[Floats]]:
+    """The C index, and each subject's influence on it with the weights held fixed. pairs.rows count only targets."""
+    of_targets = weights[is_target].kept()
+    own = of_targets.joined()
+    targets, others, among_targets = own.sum(), weights.dot(~is_target * 1.0), np.empty(len(own))
+    value, total, among_targets[pairs.rows] = pairs.c_index(auc, others, own.take(pairs.rows))
+    gap, scale = ((auc - value) / total, targets * others / total) if targets and others else (0, 0)
+
+    def influence(weight: Floats, is_own: Flags, of_auc: Floats, among: Floats) -> Floats:
+        values = weight * (gap * targets) + of_auc * scale
+        rows = np.flatnonzero(is_own)
+        values[rows] += weight.take(rows) * (gap * (others - targets)) + among
+        return values
+
+    return value, weights.map(influence, is_target, auc_influence, of_targets.like(among_targets))

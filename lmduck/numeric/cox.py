@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lmduck.numeric.arrays import Floats, pieces, ratio
+from lmduck.numeric.arrays import Flags, Floats, Ints, pieces, ratio
 from lmduck.numeric.censoring import Fitted
+from lmduck.numeric.parts import Parts
 from lmduck.numeric.spells import Spells
 
 # exp() of a wider spread of linear predictors would underflow.
@@ -22,53 +23,66 @@ _MANY_SUBJECTS = 20_000
 @dataclass(frozen=True)
 class _Fit:
     beta: Floats
-    relative: Floats  # Each spell's relative hazard.
+    relative: Parts[Floats]  # Each spell's relative hazard.
     at_risk: Floats  # Its sum over those at risk at each step.
     hazard: Floats  # The baseline hazard of each step.
-    cumulative: Floats  # Each spell's cumulative hazard.
+    cumulative: Parts[Floats]  # Each spell's cumulative hazard.
     likelihood: float
     spread: float
+
+
+def _linear(beta: Floats, design: Parts[Floats]) -> Parts[Floats]:
+    return design.map(beta.dot)
+
+
+def _relative(linear: Floats, top: float) -> Floats:
+    shifted = linear - top
+    return np.exp(np.maximum(shifted, -_WIDEST_SPREAD - 2 * _LONGEST_STEP, out=shifted), out=shifted)
+
+
+def _moments(design: Floats, weights: Floats) -> Floats:
+    zero = np.zeros((len(design), len(design)))
+    return sum((np.dot(design[:, rows] * weights[rows], design[:, rows].T) for rows in pieces(len(weights))), zero)
 
 
 class _Likelihood:
     """The partial likelihood, with each subject counted a given number of times."""
 
-    def __init__(self, spells: Spells, design: Floats, counts: Floats | None) -> None:
+    def __init__(self, spells: Spells, design: Parts[Floats], counts: Parts[Floats] | None) -> None:
         self.spells, self.design, self.n_censored = spells, design, spells.n_censored(counts)
         self.counts = None if counts is None else spells.of_spells(counts)
-        censored = design[:, spells.blocks.censored]
-        self.censored_sum = censored.sum(axis=1) if counts is None else np.dot(censored, counts[spells.blocks.censored])
 
-    def _counted(self, values: Floats) -> Floats:
-        return values if self.counts is None else values * self.counts
+        def censored_sum(own: Floats, rows: slice, drawn: Floats | None) -> Floats:
+            return np.asarray(own[:, rows].sum(axis=1) if drawn is None else np.dot(own[:, rows], drawn[rows]))
+
+        self.censored_sum: Floats = design.map(censored_sum, spells.censored, counts).total()
+
+    def _counted(self, values: Parts[Floats]) -> Parts[Floats]:
+        return values if self.counts is None else values.map(np.multiply, self.counts)
 
     def at(self, beta: Floats) -> _Fit:
-        linear = np.dot(beta, self.design)
-        top, bottom = linear.max(), linear.min()
-        linear -= top
-        relative = np.exp(np.maximum(linear, -_WIDEST_SPREAD - 2 * _LONGEST_STEP, out=linear), out=linear)
-        return self._with(beta, relative, top, top - bottom)
+        linear = _linear(beta, self.design)
+        bottom, top = linear.range()
+        return self._with(beta, linear.map(_relative, top).kept(), top, top - bottom)
 
-    def _with(self, beta: Floats, relative: Floats, top: float, spread: float) -> _Fit:
+    def _with(self, beta: Floats, relative: Parts[Floats], top: float, spread: float) -> _Fit:
         """relative: hazards as shares of the largest, whose logarithm is `top`."""
         at_risk = self.spells.spells_at_risk(relative, self.counts, spread)
         used = self.n_censored > 0
         at_risk *= used
         hazard = ratio(self.n_censored, at_risk, 0)
         likelihood = beta @ self.censored_sum - np.dot(self.n_censored[used], np.log(at_risk[used]) + top)
-        cumulative = self.spells.accumulated(hazard, spread)
-        cumulative *= relative
+        cumulative = (self.spells.accumulated(hazard, spread) * relative).kept()
         return _Fit(beta, relative, at_risk, hazard, cumulative, float(likelihood), spread)
 
     def derivatives(self, fit: _Fit) -> tuple[Floats, Floats, Floats]:
         """The gradient and information of the log partial likelihood, and the covariate means of those at risk."""
         relative = self._counted(fit.relative)
-        means = np.empty((len(self.design), len(fit.hazard)))
-        for mean, covariate in zip(means, self.design, strict=True):
-            mean[:] = ratio(self.spells.spells_at_risk(covariate, relative, fit.spread), fit.at_risk, 0)
-        expected, information = self._counted(fit.cumulative), -(means * self.n_censored) @ means.T
-        for rows in pieces(len(expected)):
-            information += np.dot(self.design[:, rows] * expected[rows], self.design[:, rows].T)
+        means = np.empty((len(fit.beta), len(fit.hazard)))
+        for term, mean in enumerate(means):
+            mean[:] = ratio(self.spells.spells_at_risk(self.design[term], relative, fit.spread), fit.at_risk, 0)
+        information = self.design.map(_moments, self._counted(fit.cumulative)).total()
+        information -= (means * self.n_censored) @ means.T
         return self.censored_sum - means @ self.n_censored, information, means
 
     def near(self, whole: _Fit, inverse: Floats) -> _Fit | None:
@@ -80,7 +94,7 @@ class _Likelihood:
         """
         fit = self._with(whole.beta, whole.relative, 0, whole.spread)
         for _ in range(6):
-            gradient = self.censored_sum - np.dot(self.design, self._counted(fit.cumulative))
+            gradient = self.censored_sum - self.design.dot(self._counted(fit.cumulative))
             step = inverse @ gradient
             if (gain := gradient @ step) < 1e-9 * self.n_censored.sum():
                 return fit
@@ -97,7 +111,7 @@ class _Likelihood:
             values, vectors = np.linalg.eigh(information)
             step = vectors @ (gradient @ vectors / np.maximum(values, 1e-14 * size))
             gain = gradient @ step
-            step /= max(np.ptp(np.dot(step, self.design)) / _LONGEST_STEP, 1)
+            step /= max(np.ptp(_linear(step, self.design).range()) / _LONGEST_STEP, 1)
             slack = 1e-11 * (abs(fit.likelihood) + size * (1 + fit.spread))
             while (better := self.at(fit.beta + step)).likelihood < fit.likelihood - slack:
                 step /= 2
@@ -110,23 +124,41 @@ class _Likelihood:
         return None
 
 
+def _centred(spells: Spells, covariates: Parts[Floats], exposed: Parts[Flags]) -> Parts[Floats]:
+    """0 where a spell is not exposed. Each stratum's baseline absorbs a shift, which makes a constant exactly 0."""
+    n_strata = len(spells.steps.bounds) - 1
+    stratum = spells.strata() if n_strata > 1 else None
+
+    def any_exposed(values: Floats, is_exposed: Flags, own: Ints | None) -> Floats:
+        found, rows = np.full((len(values), n_strata), np.nan), np.flatnonzero(is_exposed)
+        chosen = np.full(n_strata, -1)
+        chosen[0 if own is None else own.take(rows)] = rows.max(initial=-1) if own is None else rows
+        found[:, chosen >= 0] = values[:, chosen[chosen >= 0]]
+        return found
+
+    anchors = np.nan_to_num(covariates.map(any_exposed, exposed, stratum).reduced(np.fmax))
+
+    def shifted(values: Floats, is_exposed: Flags, own: Ints | None) -> Floats:
+        design = values - (anchors if own is None else anchors.take(own, axis=1))
+        design *= is_exposed
+        return design
+
+    design = covariates.map(shifted, exposed, stratum)
+    means = design.map(np.sum, 1).total()[:, None] / exposed.count_nonzero()
+    return design.map(np.subtract, means * exposed)
+
+
 class Cox(Fitted):
     """covariates has a row for each term and a column for each spell. Read `converged` before the weights."""
 
-    def __init__(self, spells: Spells, covariates: Floats, sampling: Floats | None, balance: float) -> None:
+    def __init__(
+        self, spells: Spells, covariates: Parts[Floats], sampling: Parts[Floats] | None, balance: float
+    ) -> None:
         super().__init__(spells, sampling, balance)
         # A spell in which nobody is censored is not in the partial likelihood, and adds nothing whatever the fit.
-        exposed = spells.accumulated(spells.steps.n_censored) > 0
-        # Each stratum's baseline absorbs a shift. This one makes a covariate that is constant there exactly 0.
-        anchor = np.array([np.argmax(exposed)])
-        if len(spells.steps.bounds) > 2:
-            stratum, anchor = spells.strata(), np.zeros(len(spells.steps.bounds), np.intp)
-            anchor[stratum[exposed]] = np.flatnonzero(exposed)
-            anchor = anchor.take(stratum)
-        design = covariates - covariates[:, anchor]
-        design *= exposed
-        design -= design.sum(axis=1, keepdims=True) / exposed.sum() * exposed
-        products = np.dot(design, design.T) / exposed.sum()
+        exposed = (spells.accumulated(spells.n_censored(None)) > 0).kept()
+        design = _centred(spells, covariates, exposed)
+        products = design.map(lambda own: np.dot(own, own.T)).total() / exposed.count_nonzero()
         scale = np.sqrt(np.diag(products))
         self.constant = scale == 0
         scale[self.constant] = np.inf
@@ -136,7 +168,7 @@ class Cox(Fitted):
         kept = values > 1e-11
         self.collinear = (np.abs(vectors[:, ~kept]) > 1e-4).any(axis=1) & ~self.constant
         loadings = vectors[:, kept] / np.sqrt(values[kept])
-        self._design = np.dot((loadings / scale[:, None]).T, design)
+        self._design = _linear((loadings / scale[:, None]).T, design).kept()
 
         likelihood = _Likelihood(spells, self._design, sampling)
         fit = likelihood.maximise(np.zeros(kept.sum()))
@@ -150,35 +182,38 @@ class Cox(Fitted):
         finite = values > _VANISHED * likelihood.n_censored.sum()
         self.diverging = _leading(loadings @ vectors[:, ~finite])
         self._inverse = vectors[:, finite] / values[finite] @ vectors[:, finite].T
-        self.weights = self._weights(fit)
+        self.weights = self._weights(fit).kept()
 
-    def _weights(self, fit: _Fit) -> Floats:
-        # The bound keeps exp() finite. A weight of that size fails the balance test in any case.
-        weights = np.exp(np.minimum(self.spells.of_subjects(fit.cumulative), 300))
-        weights[self.spells.blocks.censored] = 0
-        return weights
+    def _weights(self, fit: _Fit) -> Parts[Floats]:
+        def inverted(cumulative: Floats, censored: slice) -> Floats:
+            # The bound keeps exp() finite. A weight of that size fails the balance test in any case.
+            weights = np.exp(np.minimum(cumulative, 300))
+            weights[censored] = 0
+            return weights
 
-    def hazards(self) -> tuple[Floats, Floats]:
+        return self.spells.of_subjects(fit.cumulative).map(inverted, self.spells.censored)
+
+    def hazards(self) -> tuple[Parts[Floats], Parts[Floats]]:
         """Each spell's relative hazard of censoring, and each subject's cumulative hazard."""
         return self._fit.relative, self.spells.of_subjects(self._fit.cumulative)
 
-    def to_influence(self, influence: Floats) -> None:
+    def corrected(self, influence: Parts[Floats]) -> Parts[Floats]:
         spells, fit, design = self.spells, self._fit, self._design
-        censored, by_spell = spells.blocks.censored, spells.of_spells(influence)
+        by_spell = spells.of_spells(influence)
         # Derivatives of the estimate in each step's baseline hazard and, times the inverse information, in beta.
         by_hazard = spells.spells_at_risk(by_spell, fit.relative, fit.spread)
-        shift = self._inverse @ (np.dot(design, by_spell * fit.cumulative) - self._means @ (by_hazard * fit.hazard))
-        own = np.dot(shift, design)
+        shift = self._inverse @ (design.dot(by_spell * fit.cumulative) - self._means @ (by_hazard * fit.hazard))
+        own = _linear(shift, design)
         by_step = ratio(by_hazard, fit.at_risk, 0) - shift @ self._means
         expected = own * fit.cumulative + fit.relative * spells.accumulated(by_step * fit.hazard, fit.spread)
-        excess = spells.of_subjects(expected)
-        excess[censored] -= own[censored] + by_step.take(spells.steps.censored_step)
-        influence -= excess if self.sampling is None else excess * self.sampling
+        observed = own[spells.censored] + spells.censored_step.look_up(by_step)
+        excess = spells.plus_if_censored(spells.of_subjects(expected), -observed)
+        return influence.map(np.subtract, excess if self.sampling is None else excess * self.sampling)
 
-    def refitted(self, counts: Floats) -> Floats | None:
+    def refitted(self, counts: Parts[Floats]) -> Parts[Floats] | None:
         # A coefficient that diverges here may not in a replicate, so it is no place to start.
         likelihood, is_finite = _Likelihood(self.spells, self._design, counts), not self.diverging.any()
-        fit = likelihood.near(self._fit, self._inverse) if is_finite and len(counts) >= _MANY_SUBJECTS else None
+        fit = likelihood.near(self._fit, self._inverse) if is_finite and counts.size() >= _MANY_SUBJECTS else None
         fit = fit or likelihood.maximise(self._fit.beta * is_finite)
         return None if fit is None else self._weights(fit)
 

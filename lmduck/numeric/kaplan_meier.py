@@ -7,36 +7,40 @@ import numpy as np
 
 from lmduck.numeric.arrays import Floats, Ints, Multiplicities, ratio
 from lmduck.numeric.censoring import Fitted
+from lmduck.numeric.parts import Parts
 from lmduck.numeric.spells import Spells
-from lmduck.numeric.steps import Steps
+from lmduck.numeric.steps import Steps, merged
 
 
 class KaplanMeier(Fitted):
     """At each censoring, those who go on in the same stratum share the weight of the censored."""
 
-    def __init__(self, spells: Spells, sampling: Floats | None = None, balance: float = inf) -> None:
+    def __init__(self, spells: Spells, sampling: Parts[Floats] | None = None, balance: float = inf) -> None:
         super().__init__(spells, sampling, balance)
         self.steps = spells.steps
         self._n_censored, self._n_going_on = self._sizes(sampling)
         self._hazard = ratio(self._n_censored, self._n_censored + self._n_going_on, 0)
         self.survival = self.steps.running(1 - self._hazard, np.multiply)
-        self.weights = self._weights(self._n_censored, self._n_going_on)
 
-    def _sizes(self, counts: Floats | None) -> tuple[Floats, Floats]:
+    @cached_property
+    def weights(self) -> Parts[Floats]:  # type: ignore[override]
+        weights = self._weights(self._n_censored, self._n_going_on)
+        # Looking them up by step costs less than keeping them.
+        return weights.kept() if self.spells.has_changes else weights
+
+    def _sizes(self, counts: Parts[Floats] | None) -> tuple[Floats, Floats]:
         """How many are censored at each step, and how many go on."""
         spells = self.spells
         n_censored = spells.n_censored(counts)
         n_going_on = spells.subjects_at_risk(counts) - n_censored
         if self.sampling is not None and counts is not None:
             # Sums of fractions need not cancel exactly where nobody is left.
-            is_drawn = (counts > 0).astype(float)
+            is_drawn = (counts > 0) * 1.0
             n_going_on *= spells.subjects_at_risk(is_drawn) > spells.n_censored(is_drawn)
         return n_censored, n_going_on
 
-    def _weights(self, n_censored: Floats, n_going_on: Floats) -> Floats:
-        weights = self.spells.compounded(1 + ratio(n_censored, n_going_on, 0))
-        weights[self.spells.blocks.censored] = 0
-        return weights
+    def _weights(self, n_censored: Floats, n_going_on: Floats) -> Parts[Floats]:
+        return self.spells.compounded(1 + ratio(n_censored, n_going_on, 0))
 
     def runs_out(self) -> tuple[int, float] | None:
         """The stratum and time at which follow-up ends before the horizon, if it does."""
@@ -44,16 +48,12 @@ class KaplanMeier(Fitted):
             return int(np.searchsorted(self.steps.bounds, step, "right")) - 1, float(self.steps.times[step])
         return None
 
-    def to_influence(self, influence: Floats) -> None:
+    def corrected(self, influence: Parts[Floats]) -> Parts[Floats]:
         # log weight = sum over steps of log(at risk) - log(going on); differentiate each.
-        spells = self.spells
-        per_survivor = ratio(spells.subjects_at_risk(influence[spells.blocks.known]), self._n_going_on, 0)
-        correction = influence if self.sampling is None else np.zeros(len(influence))
-        spells.add_over_steps(correction, -per_survivor * self._hazard, per_survivor)
-        if self.sampling is not None:
-            influence += self.sampling * correction
+        per_survivor = ratio(self.spells.subjects_at_risk(influence), self._n_going_on, 0)
+        return self.spells.over_steps(-per_survivor * self._hazard, per_survivor, self.sampling, influence)
 
-    def refitted(self, counts: Floats) -> Floats:
+    def refitted(self, counts: Parts[Floats]) -> Parts[Floats]:
         return self._weights(*self._sizes(counts))
 
     @property
@@ -78,13 +78,13 @@ class KaplanMeier(Fitted):
         return table, slot
 
     def table_rows(self) -> int:
-        return 2 * len(self._slots[0].times) if self._weighs_by_step else len(self.weights)
+        return 2 * len(self._slots[0].times) if self._weighs_by_step else super().table_rows()
 
     @cached_property
     def _slots(self) -> tuple[Steps, Ints]:
         """Subjects in one slot have the same step and are all known, or all censored."""
         # The factors of merged censorings telescope, so the weights are the same.
-        steps = self.steps.merged()
-        slot = steps.of_subjects(2 * np.arange(len(steps.times)))
-        slot[steps.blocks.censored] += 1
+        steps, exits = merged(self.steps, self.spells.exits.whole)
+        slot = exits.of_subjects(2 * np.arange(len(steps.times)))
+        slot[exits.blocks.censored] += 1
         return steps, slot

@@ -1,92 +1,86 @@
-"""Everything that follows from sorting by risk. The AUC is the twin of sql/52_auc.sql."""
+"""Everything that follows from the order of the risks. The AUC is the twin of sql/52_auc.sql."""
 
 import numpy as np
 
-from lmduck.numeric.arrays import Flags, Floats, Ints, from_end, ratio, sort_order
+from lmduck.numeric.arrays import Flags, Floats, Ints, from_end, narrowed, ratio
+from lmduck.numeric.ladder import Ladder
+from lmduck.numeric.parts import Parts
+from lmduck.numeric.quantiles import Distribution
 
 
 class Ranking:
-    """One model's risks, sorted once. Weights may be longer than the risks: the extra rows are the censored."""
+    """One model's risks, placed among the distinct risks of the cases, which is all that ranks need.
 
-    def __init__(self, risk: Floats, is_target: Flags) -> None:
-        self.order, self.risk = sort_order(risk)
-        self.is_target = is_target.take(self.order)
-        self._cases = np.flatnonzero(self.is_target)
-        # Where each case's run of tied risks begins and ends.
-        self._has_ties = (self.risk[1:] == self.risk[:-1]).any()
-        if self._has_ties:
-            self._tie_start = np.searchsorted(self.risk, self.risk.take(self._cases), "left")
-            self._tie_end = np.searchsorted(self.risk, self.risk.take(self._cases), "right")
-        else:
-            self._tie_start, self._tie_end = self._cases, self._cases + 1
+    Each such risk has three slots: the controls between it and the one below, the controls tied with it, and its
+    cases. Give a weight of 0 to those who are neither case nor control.
+    """
 
-    def targets(self) -> tuple[Ints, Floats]:
-        """Their rows and risks, by rising risk."""
-        return self.order.take(self._cases), self.risk.take(self._cases)
+    def __init__(self, risk: Parts[Floats], is_case: Parts[Flags]) -> None:
+        rungs = np.unique(risk.map(lambda own, chosen: own.compress(chosen), is_case).joined())
+        ladder, self._n_slots = Ladder(rungs), 3 * (len(rungs) + 1)
 
-    def auc(self, weights: Floats) -> tuple[float, Floats]:
-        """The AUC, and each subject's influence on it with the weights held fixed.
+        def slots(own: Floats, chosen: Flags) -> Ints:
+            slot = ladder.below(own)
+            within = ladder.is_on_rung(own, slot).view(np.int8) + chosen.view(np.int8)
+            slot *= 3
+            slot += within
+            return narrowed(slot, self._n_slots)
 
-        Give a weight of 0 to those who are neither case nor control.
-        """
-        controls = weights.take(self.order)
-        cases = controls.take(self._cases)
-        controls[self._cases] = 0
-        # One buffer serves for the running sum and then for the result, as fresh memory is slow.
-        buffer = np.zeros(len(weights) + 1)
-        below = buffer[: len(controls) + 1]
-        np.cumsum(controls, out=below[1:])
-        above, all_controls = np.append(from_end(cases), 0), below[-1]
-        if not (all_controls and above[0]):
-            return np.nan, np.zeros(len(weights))
+        self._slot = risk.map(slots, is_case).kept()
+
+    def _totals(self, weights: Parts[Floats]) -> tuple[Floats, Floats, Floats]:
+        between, tied, cases = self._slot.bincount(weights, self._n_slots).reshape(-1, 3).T
+        return between, tied, cases
+
+    def auc(self, weights: Parts[Floats]) -> tuple[float, Parts[Floats]]:
+        """The AUC, and each subject's influence on it with the weights held fixed."""
+        between, tied, cases = self._totals(weights)
+        up_to, from_here = np.cumsum(between + tied), from_end(cases)
+        all_controls, all_cases = up_to[-1], from_here[0]
+        if not (all_controls and all_cases):
+            return np.nan, weights * 0.0
 
         # Placement values: the share of the other class with which each subject is concordant, ties counting half.
-        case_share = (below.take(self._tie_start) + below.take(self._tie_end)) / (2 * all_controls)
-        auc = np.dot(cases, case_share) / above[0] if case_share.min() < 1 else 1.0
-        share = (above / above[0] - auc) / (all_controls * (1 + self._has_ties))
-        shares = np.repeat(share, np.diff(self._tie_start, prepend=0, append=len(controls)))
-        if self._has_ties:
-            shares += np.repeat(share, np.diff(self._tie_end, prepend=0, append=len(controls)))
-        controls *= shares
-        controls[self._cases] = cases * (case_share - auc) / above[0]
-        buffer[self.order], buffer[len(controls)] = controls, 0
-        return auc, buffer[:-1]
+        shares = np.empty((len(cases), 3))
+        shares[:, 0], shares[:, 1] = from_here / all_cases, (from_here - cases / 2) / all_cases
+        shares[:, 2] = case_share = (up_to - tied / 2) / all_controls
+        auc = np.dot(cases, case_share) / all_cases if (case_share[cases > 0] < 1).any() else 1.0
+        shares -= auc
+        shares /= [all_controls, all_controls, all_cases]
 
-    def confusion(self, weights: Floats, thresholds: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """Weighted true positives, false positives, false negatives and true negatives, at many thresholds."""
-        ordered = weights.take(self.order)
-        first = np.searchsorted(self.risk, thresholds, "left")
-        cases = np.append(from_end(ordered * self.is_target), 0)
-        controls = np.append(from_end(ordered * ~self.is_target), 0)
-        return cases[first], controls[first], cases[0] - cases[first], controls[0] - controls[first]
+        def influence(slot: Ints, own: Floats) -> Floats:
+            values = shares.take(slot, mode="clip")
+            values *= own
+            return values
 
-    def corners(self, weights: Floats, most: int) -> Floats:
-        """At most `most` thresholds, spread evenly along the ROC curve. All distinct risks if that is fewer."""
-        stride, case_stride = (len(rows) // (20 * most) + 1 for rows in (self.risk, self._cases))
-        thinned = np.append(self.risk[::stride], self.risk.take(self._cases[::case_stride]))
-        # With the next higher risk after each, so that a heavy tie keeps its shape.
-        following = self.risk.take(np.searchsorted(self.risk, thinned, "right"), mode="clip")
-        thresholds = np.union1d(thinned, following)
-        if len(thresholds) <= most:
-            return thresholds
-        hits, false_alarms, _, _ = self.confusion(weights, thresholds)
-        travelled = 2 - ratio(hits, hits[0], 1) - ratio(false_alarms, false_alarms[0], 1)
-        after = np.searchsorted(travelled, np.linspace(0, 2, most // 2))
-        return thresholds[np.unique(np.clip(np.append(after - 1, after), 0, len(thresholds) - 1))]
+        return auc, self._slot.map(influence, weights)
 
-    def average_precision(self, weights: Floats) -> float:
-        ordered = weights.take(self.order)
-        precision = ratio(from_end(ordered * self.is_target)[self._tie_start], from_end(ordered)[self._tie_start], 0)
-        return float(ratio(np.dot(ordered[self._cases], precision), ordered[self._cases].sum()))
+    def average_precision(self, weights: Parts[Floats]) -> float:
+        between, tied, cases = self._totals(weights)
+        flagged = from_end(tied + cases) + np.append(from_end(between)[1:], 0)
+        return float(ratio(np.dot(cases, ratio(from_end(cases), flagged, 0)), cases.sum()))
 
 
-def risk_groups(risk: Floats, n_groups: int, cuts: list[float], sampling: Floats | None = None) -> Ints:
-    """Each subject's group from 1, by cuts if there are any and else by quantiles, with ties together."""
-    lasts = -(-np.arange(1, n_groups) * len(risk) // n_groups) - 1
-    if sampling is not None:
-        reached = np.cumsum(sampling.take(np.argsort(risk)))
-        lasts = np.searchsorted(reached, reached[-1] * (np.arange(1, n_groups) / n_groups - 1e-12))
-    groups = np.ones(len(risk), np.int8)
-    for start in cuts or np.nextafter(np.sort(risk).take(lasts), np.inf):
-        groups += risk >= start
-    return groups
+def confusion(risk: Parts[Floats], is_case: Parts[Flags], weights: Parts[Floats], thresholds: Floats) -> Floats:
+    """For each threshold, the weighted true positives, false positives, false negatives and true negatives."""
+    rungs, place = np.unique(thresholds[np.isfinite(thresholds)]), np.zeros(len(thresholds), np.intp)
+    slot = 2 * risk.map(Ladder(np.nextafter(rungs, -np.inf)).below) + ~is_case
+    flagged = from_end(slot.bincount(weights, 2 * len(rungs) + 4).reshape(-1, 2))
+    place[thresholds > -np.inf] = np.searchsorted(rungs, thresholds[thresholds > -np.inf]) + 1
+    return np.hstack([flagged[place], flagged[0] - flagged[place]])
+
+
+def corners(risk: Parts[Floats], is_case: Parts[Flags], weights: Parts[Floats], most: int) -> Floats:
+    """At most `most` thresholds, spread evenly along the ROC curve. All distinct risks if that is fewer."""
+    spread, cases = Distribution(risk[weights > 0]), np.sort(risk[is_case].joined())
+    thinned = np.append(
+        spread.at(np.arange(0, spread.size, spread.size // (5 * most) + 1)), cases[:: len(cases) // (5 * most) + 1]
+    )
+    # With the next higher risk after each, so that a heavy tie keeps its shape.
+    thresholds = np.union1d(thinned, (following := spread.after(thinned))[following < np.inf])
+    if len(thresholds) <= most:
+        return thresholds
+    hits, false_alarms, _, _ = confusion(risk, is_case, weights, thresholds).T
+    travelled = 2 - ratio(hits, hits[0], 1) - ratio(false_alarms, false_alarms[0], 1)
+    after = np.searchsorted(travelled, np.linspace(0, 2, most // 2))
+    return thresholds[np.unique(np.clip(np.append(after - 1, after), 0, len(thresholds) - 1))]

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lmduck.numeric.arrays import Flags, Floats, quantiles
-from lmduck.numeric.logistic import Regression, expit, logit
+from lmduck.numeric.arrays import Flags, Floats, placed
+from lmduck.numeric.logistic import Design, Regression, expit, logit
+from lmduck.numeric.parts import Parts
+from lmduck.numeric.quantiles import quantiles
 
 # By the number of knots, the share of risks beyond each outer one. The rest lie at evenly spaced quantiles.
 _TAILS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05, 7: 0.025}
-DRAWN_BETWEEN = (0.01, 0.99)  # Quantiles of the risk.
+_DRAWN_BETWEEN = (0.01, 0.99)  # Quantiles of the risk.
 _WIDEST_BAND = 0.95
 _FEW_EVENTS = 100
 _TOO_FEW_EVENTS = 5
@@ -37,23 +39,24 @@ def _basis(risk: Floats, knots: Floats) -> Floats:
 class SmoothCurve:
     knots: Floats
     beta: Floats
-    usable: Flags  # Risks of exactly 0 or 1 are left out.
-    distance: Floats  # From each usable risk to the curve.
-    sampling: Floats | None  # Of each usable risk.
+    drawn_between: Floats
+    usable: Parts[Flags] | None  # Risks of exactly 0 or 1 are left out, if there are any.
+    distance: Parts[Floats]  # From each usable risk to the curve.
+    sampling: Parts[Floats] | None  # Of each usable risk.
     regression: Regression
 
     def summarise_distance(self, shares: list[float | None]) -> list[float]:
         """Those quantiles of the distances, with the mean for None."""
-        found = iter(quantiles(self.distance, [share for share in shares if share is not None], self.sampling))
-        mean = np.average(self.distance, weights=self.sampling)
+        distance, counts = self.distance.kept(), self.sampling
+        found = iter(quantiles(distance, [share for share in shares if share is not None], counts))
+        mean = distance.sum() / distance.size() if counts is None else distance.dot(counts) / counts.sum()
         return [float(mean if share is None else next(found)) for share in shares]
 
-    def influence(self, weights: Floats) -> Floats:
-        if self.usable.all():
+    def influence(self, weights: Parts[Floats]) -> list[Parts[Floats]]:
+        if self.usable is None:
             return self.regression.influence(weights, self.beta)
-        influence = np.zeros((len(self.beta), len(weights)))
-        influence[:, self.usable] = self.regression.influence(weights[self.usable], self.beta)
-        return influence
+        of_usable = self.regression.influence(weights[self.usable], self.beta)
+        return [each.map(placed, self.usable, weights.map(len)) for each in of_usable]
 
     def at(self, risk: Floats, covariance: Floats, z: float) -> tuple[Floats, Floats, Floats]:
         """The curve, and its pointwise band."""
@@ -63,29 +66,42 @@ class SmoothCurve:
         return expit(linear), expit(linear - margin), expit(linear + margin)
 
 
-def _is_determined(basis: Floats, beta: Floats, weights: Floats, is_drawn: Flags) -> bool:
+def _is_determined(basis: Parts[Floats], beta: Floats, weights: Parts[Floats], is_drawn: Parts[Flags]) -> bool:
     """Whether the data say anything of the curve at every risk where it is drawn.
 
     Where the spline separates the outcomes, the residuals vanish and the sandwich band shrinks with them. So this
     takes the likelihood's own 95% band, which there spans all risks. The lightest subject counts once.
     """
-    linear, weights = beta @ basis, weights / weights[weights > 0].min()
-    rarer = expit(-np.abs(linear))
-    sizes, axes = np.linalg.eigh(np.dot(basis * (weights * rarer * (1 - rarer)), basis.T))
-    margin = 1.96 * np.sqrt(1 / np.maximum(sizes, 1e-15 * weights.sum()) @ np.square(axes.T @ basis))
-    return bool((expit(linear + margin) - expit(linear - margin))[is_drawn].max() <= _WIDEST_BAND)
+    counts = weights / weights[weights > 0].min()
+
+    def information(own: Floats, count: Floats) -> Floats:
+        rarer = expit(-np.abs(beta @ own))
+        return np.asarray(np.dot(own * (count * rarer * (1 - rarer)), own.T))
+
+    sizes, axes = np.linalg.eigh(basis.map(information, counts).total())
+    variances = 1 / np.maximum(sizes, 1e-15 * counts.sum())
+
+    def widths(own: Floats) -> Floats:
+        linear, margin = beta @ own, 1.96 * np.sqrt(variances @ np.square(axes.T @ own))
+        return expit(linear + margin) - expit(linear - margin)
+
+    return bool(basis.map(widths)[is_drawn].max() <= _WIDEST_BAND)
 
 
 def fit_curve(
-    risk: Floats, is_target: Flags, weights: Floats, sampling: Floats | None, stated: int | list[float] | None
+    risk: Parts[Floats],
+    is_target: Parts[Flags],
+    weights: Parts[Floats],
+    sampling: Parts[Floats] | None,
+    stated: int | list[float] | None,
 ) -> SmoothCurve | None:
     """None if the data do not determine it. stated: the number of knots, or their risks."""
-    usable = (risk > 0) & (risk < 1)
-    if not usable.all():
-        risk, is_target, weights = risk[usable], is_target[usable], weights[usable]
-        sampling = None if sampling is None else sampling[usable]
-    n_events = min(is_target.sum(), (weights[~is_target] > 0).sum())
-    if n_events < _TOO_FEW_EVENTS or risk.min() == risk.max():
+    is_usable = (risk > 0) & (risk < 1)
+    if (usable := None if is_usable.all() else is_usable) is not None:
+        risk, is_target, weights = (each[usable].kept() for each in (risk, is_target, weights))
+        sampling = None if sampling is None else sampling[usable].kept()
+    n_events = min(is_target.count_nonzero(), ((weights > 0) & ~is_target).count_nonzero())
+    if n_events < _TOO_FEW_EVENTS or not np.ptp(risk.range()):
         return None
     if isinstance(stated, list):
         knots = logit(np.array(stated))
@@ -93,11 +109,12 @@ def fit_curve(
         n_knots = stated or (4 if n_events >= _FEW_EVENTS else 3)
         shares = np.linspace(_TAILS[n_knots], 1 - _TAILS[n_knots], n_knots).round(12).tolist()
         # Tied knots merge, down to a straight line.
-        knots = np.unique(quantiles(logit(risk), shares, sampling))
-    basis = _basis(risk, knots)
-    regression = Regression(basis[1:], is_target)
-    beta = regression.fit(weights[None], np.eye(len(basis))[1])[0]
-    low, high = quantiles(risk, DRAWN_BETWEEN, sampling)
+        knots = np.unique(quantiles(risk.map(logit), shares, sampling))
+    basis = risk.map(_basis, knots).kept()
+    regression = Regression(basis[1:].map(Design, is_target))
+    beta = regression.fit(weights[None], np.eye(max(len(knots), 2))[1])[0]
+    low, high = drawn_between = quantiles(risk, _DRAWN_BETWEEN, sampling)
     if np.isnan(beta).any() or not _is_determined(basis, beta, weights, (risk >= low) & (risk <= high)):
         return None
-    return SmoothCurve(knots, beta, usable, np.abs(expit(beta @ basis) - risk), sampling, regression)
+    distance = abs(basis.map(beta.dot).map(expit) - risk)
+    return SmoothCurve(knots, beta, drawn_between, usable, distance, sampling, regression)

@@ -1,52 +1,29 @@
-"""The distinct censoring times (steps of the censoring survival curve), and who is at risk at each."""
+"""The distinct censoring times (steps of the censoring survival curve), and the step on which each subject leaves."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lmduck.numeric.arrays import Blocks, Floats, Ints, from_end, sort_order
+from lmduck.numeric.arrays import Blocks, Floats, Ints, from_end, narrowed
+from lmduck.numeric.ladder import Ladder
+from lmduck.numeric.parts import Parts
 
 T = TypeVar("T", bound=np.generic)
 
 
+@dataclass(frozen=True)
 class Steps:
-    """Each stratum has an opening step at time 0, then one step for each of its censoring times.
+    """Each stratum has an opening step at time 0, then one step for each of its censoring times."""
 
-    A subject's step is the last censoring time at which they were at risk. At tied times events precede
-    censorings, so a subject with an event at a censoring time belongs to the step before.
-    """
+    times: Floats
+    bounds: Ints  # Stratum k owns the steps from bounds[k] to before bounds[k + 1].
 
-    def __init__(self, blocks: Blocks, step: Ints, times: Floats, bounds: Ints) -> None:
-        """step lists the last rows only. Those before them, often most, are all on the final step."""
-        self.blocks, self._step, self._n_unlisted = blocks, step, blocks.n - len(step)
-        self.times = times  # Of each step; 0 for an opening step.
-        self.bounds = bounds  # Stratum k owns the steps from bounds[k] to before bounds[k + 1].
-        self._known_step, self.censored_step = np.split(step, [blocks.n_known - self._n_unlisted])
-        self.n_censored = np.bincount(self.censored_step, minlength=len(times)).astype(float)
-        self.n_known = np.bincount(self._known_step, minlength=len(times)).astype(float)
-        self.n_known[-1] += self._n_unlisted
-
-    def totals(self, values: Floats, factors: Floats | None = None) -> Floats:
-        """Sums of values, times any factors, over the subjects on each step. Values may omit the censored."""
-        first = self._n_unlisted
-        listed = values[first:] if factors is None else values[first:] * factors[first:]
-        totals = np.bincount(self._step[: len(listed)], listed, len(self.times)).astype(float, copy=False)
-        totals[-1] += values[:first].sum() if factors is None else np.dot(values[:first], factors[:first])
-        return totals
-
-    def add_to(self, values: Floats, if_known: Floats, if_censored: Floats) -> None:
-        """Add to each subject's value that of their step."""
-        values[: self._n_unlisted] += if_known[-1]
-        values[self._n_unlisted : self.blocks.n_known] += if_known.take(self._known_step)
-        values[self.blocks.censored] += if_censored.take(self.censored_step)
-
-    def of_subjects(self, by_step: NDArray[T]) -> NDArray[T]:
-        values = np.empty(self.blocks.n, by_step.dtype)
-        values[: self._n_unlisted] = by_step[-1]
-        by_step.take(self._step, out=values[self._n_unlisted :], mode="clip")
-        return values
+    @property
+    def strata(self) -> Ints:
+        return np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
 
     def at_risk(self, totals: Floats) -> Floats:
         """Sums over those at risk at each step, from sums over the subjects on each step."""
@@ -55,55 +32,93 @@ class Steps:
     def running(self, values: Floats, combine: np.ufunc = np.add) -> Floats:
         return _joined([combine.accumulate(values[first:end]) for first, end in pairwise(self.bounds)])
 
-    def last_before(self, stratum: Ints, times: Floats, horizon: float) -> Ints:
+    def last_before(self, stratum: Parts[Ints], times: Parts[Floats], horizon: float) -> Parts[Ints]:
         """The last step strictly before each time in its stratum, or the opening step."""
-        offsets = np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds))
-        found = np.searchsorted(2 * offsets + self.times / horizon, 2 * stratum + times / horizon) - 1
-        return np.maximum(found, self.bounds.take(stratum))
-
-    def merged(self) -> "Steps":
-        """With censorings that have no known outcome between them as one step."""
-        opens = np.append(True, self.n_known[:-1] > 0)
-        opens[self.bounds[:-1]] = True
-        opens[np.minimum(self.bounds[:-1] + 1, len(opens) - 1)] = True
-        merged = np.cumsum(opens) - 1
-        bounds = np.append(merged[self.bounds[:-1]], merged[-1] + 1)
-        return Steps(self.blocks, merged.take(self._step), self.times[opens], bounds)
+        ladder = Ladder(_end_to_end(self.strata, self.times, horizon))
+        found = stratum.map(_end_to_end, times, horizon).map(ladder.below)
+        return stratum.look_up(self.bounds).map(np.maximum, found - 1)
 
 
-def _joined(parts: list[Floats]) -> Floats:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+@dataclass(frozen=True)
+class Exits:
+    """For one part's subjects. A subject's step is the last censoring time at which they were at risk.
+
+    At tied times events precede censorings, so a subject with an event at a censoring time belongs to the step before.
+    """
+
+    blocks: Blocks
+    step: Ints  # Of the last rows only. Those before them, often most, are all on the final step.
+    n_steps: int
+
+    @property
+    def censored_step(self) -> Ints:
+        return self.step[len(self.step) - (self.blocks.n - self.blocks.n_known) :]
+
+    def totals(self, values: Floats | None, factors: Floats | None = None) -> Floats:
+        """Sums of values, times any factors, over the subjects on each step; or else their number."""
+        first = self.blocks.n - len(self.step)
+        if values is None:
+            listed, unlisted = None, float(first)
+        elif factors is None:
+            listed, unlisted = values[first:], values[:first].sum()
+        else:
+            listed, unlisted = values[first:] * factors[first:], np.dot(values[:first], factors[:first])
+        totals = np.bincount(self.step, listed, self.n_steps).astype(float, copy=False)
+        totals[-1] += unlisted
+        return totals
+
+    def of_subjects(self, by_step: NDArray[T]) -> NDArray[T]:
+        first, values = self.blocks.n - len(self.step), np.empty(self.blocks.n, by_step.dtype)
+        values[:first] = by_step[-1]
+        by_step.take(self.step, out=values[first:], mode="clip")
+        return values
 
 
-def find_steps(elapsed: Floats, blocks: Blocks, horizon: float, tolerance: float, stratum: Ints | None = None) -> Steps:
+def merged(steps: Steps, exits: Exits) -> tuple[Steps, Exits]:
+    """With censorings that have no known outcome between them as one step."""
+    n_known = exits.totals(None) - np.bincount(exits.censored_step, minlength=exits.n_steps)
+    opens = np.append(True, n_known[:-1] > 0)
+    opens[steps.bounds[:-1]] = True
+    opens[np.minimum(steps.bounds[:-1] + 1, len(opens) - 1)] = True
+    number = np.cumsum(opens) - 1
+    bounds = np.append(number[steps.bounds[:-1]], number[-1] + 1)
+    return Steps(steps.times[opens], bounds), Exits(exits.blocks, number.take(exits.step), int(bounds[-1]))
+
+
+def _joined(pieces: list[Floats]) -> Floats:
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+def _end_to_end(stratum: Ints, times: Floats, horizon: float) -> Floats:
+    """The strata's times laid along one axis, so that one search serves all."""
+    return np.asarray(stratum * (2.0 * horizon) + times)
+
+
+def find_steps(
+    elapsed: Parts[Floats], blocks: Parts[Blocks], horizon: float, tolerance: float, stratum: Parts[Ints] | None = None
+) -> tuple[Steps, Parts[Exits]]:
     """stratum may run on past the subjects, with strata in which nobody ends."""
-    # Only those who leave before the horizon need sorting.
-    first = blocks.n_event_free if stratum is None else 0
-    early, times = sort_order(elapsed[blocks.n_event_free :])
-    n_early = np.searchsorted(times, horizon)
-    early, times = early[:n_early] + (blocks.n_event_free - first), times[:n_early]
-    n_strata = 1 if stratum is None else int(stratum.max()) + 1
-    if stratum is not None:
-        order = np.argsort(stratum.take(early).astype(np.uint16), kind="stable")
-        early, times = early.take(order), times.take(order)
-    is_censored = early >= blocks.n_known - first
 
-    opens_instant = np.ones(len(early), bool)
-    np.greater(times[1:] - times[:-1], tolerance, out=opens_instant[1:])
-    if stratum is not None:
-        opens_instant[1:] |= np.diff(stratum.take(early)) != 0
-    firsts = np.flatnonzero(opens_instant)
-    sizes = np.diff(firsts, append=len(early))
-    is_step = np.logical_or.reduceat(is_censored, firsts) if len(early) else np.zeros(0, bool)
-    step_after, step_starts = np.cumsum(is_step), firsts.take(np.flatnonzero(is_step))
-    if stratum is None:
-        bounds, step_times = np.array([0, len(step_starts) + 1]), np.append(0, times.take(step_starts))
-        step = np.full(blocks.n - first, len(step_starts))
-    else:
-        instant_stratum = stratum.take(early.take(firsts))
-        step_after += instant_stratum
-        bounds = np.append(0, np.cumsum(np.bincount(instant_stratum[is_step], minlength=n_strata) + 1))
-        step, step_times = (bounds[1:] - 1).take(stratum[: blocks.n]), np.zeros(bounds[-1])
-        step_times[step_after[is_step]] = times.take(step_starts)
-    step[early] = np.repeat(step_after - is_step, sizes) + is_censored
-    return Steps(blocks, step, step_times, bounds)
+    def on_axis(times: Floats, own: Ints | None, rows: slice) -> Floats:
+        return times[rows] if own is None else _end_to_end(own[rows], times[rows], horizon)
+
+    censorings = elapsed.map(on_axis, stratum, blocks.map(lambda own: own.censored)).map(np.unique).joined()
+    n_strata = 1 if stratum is None else int(stratum.max()) + 1
+    # An opening step lies in the gap before its stratum's times.
+    points = np.sort(np.append(censorings, horizon * (2 * np.arange(n_strata) - 0.5)))
+    # Censorings within the tolerance of each other are one step.
+    firsts = np.flatnonzero(np.append(True, points[1:] > points[:-1] + tolerance))
+    of_step = np.floor(points.take(firsts) / (2 * horizon) + 0.375)
+    bounds = np.searchsorted(of_step, np.arange(n_strata + 1))
+    steps = Steps(np.maximum(points.take(firsts) - 2.0 * horizon * of_step, 0), bounds)
+    passed = Ladder((np.append(points.take(firsts[1:] - 1), points[-1]) + tolerance)[1:])
+
+    def exits(times: Floats, own: Ints | None, counts: Blocks) -> Exits:
+        step = passed.below(on_axis(times, own, slice(counts.n_event_free, counts.n)))
+        step[counts.n_known - counts.n_event_free :] += 1
+        if own is not None:
+            lasts = narrowed(bounds[1:] - 1, len(firsts))
+            step = np.append(lasts.take(own[: counts.n_event_free]), narrowed(step, len(firsts)))
+        return Exits(counts, step, len(firsts))
+
+    return steps, elapsed.map(exits, stratum, blocks).kept()

@@ -1,10 +1,12 @@
 """The independent units of the data: subjects, or clusters of them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from lmduck.numeric.arrays import Floats, Ints, Multiplicities
+from lmduck.numeric.parts import Parts
 
 POISSON_FROM = 1000
 
@@ -28,18 +30,17 @@ class Units:
             return kernels.poisson_counts(unit, seed, replicates.start, len(replicates))
         return kernels.multinomial_counts(unit, self.bounds, seed, replicates.start, len(replicates))
 
-    def gather(self, unit: Ints, influence: Floats) -> tuple[Ints, Floats]:
-        """Add up influence values (one row per statistic) within units, centred within strata."""
-        if self.is_stratified or self.n < 8 * len(unit):
-            present, position = np.arange(self.n), unit
-        else:
-            present, position = np.unique(unit, return_inverse=True)
-        totals = sum_within(position, influence, len(present))
-        if self.is_stratified:
-            sizes = np.diff(self.bounds)
-            totals -= np.repeat(np.add.reduceat(totals, self.bounds[:-1], axis=1) / sizes, sizes, axis=1)
-        return present, totals
+    def gather(self, unit: Parts[Ints], influence: Iterable[Parts[Floats]]) -> tuple[Ints, Floats]:
+        """Add up each statistic's influence values within units. Gives those units, and a row for each statistic."""
+        present: Ints = np.arange(self.n)
+        if not self.is_stratified and self.n >= 8 * unit.size():
+            present, position = np.unique(unit.joined(), return_inverse=True)
+            unit = unit.like(position)
+        return present, self.centred(np.stack([unit.bincount(values, len(present)) for values in influence]))
 
-
-def sum_within(group: Ints, rows: Floats, n_groups: int) -> Floats:
-    return np.stack([np.bincount(group, row, n_groups) for row in rows]).astype(float, copy=False)
+    def centred(self, totals: Floats) -> Floats:
+        """Within the strata, if there are any. totals has a column for every unit."""
+        if not self.is_stratified:
+            return totals
+        sizes = np.diff(self.bounds)
+        return np.asarray(totals - np.repeat(np.add.reduceat(totals, self.bounds[:-1], axis=1) / sizes, sizes, axis=1))

@@ -12,7 +12,7 @@ from lmduck.protocol import Protocol
 @dataclass(frozen=True)
 class FinishedTables:
     protocol: Protocol
-    # By name, as in lmduck/tables.py. `pooled_calibration` is `calibration` with small risk groups merged.
+    # By name, as in lmduck/tables.py. `merged_calibration` is `calibration` with small risk groups merged.
     tables: Mapping[str, pa.Table]
     findings: tuple[Finding, ...]
     statuses: tuple[str, ...]  # Of the flow, in its order.

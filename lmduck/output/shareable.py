@@ -339,7 +339,7 @@ class Shareable:
     # Curves.
 
     def risk_groups(self, place: Place, model: str) -> list[Row]:
-        groups = self.rows("pooled_calibration" if self.min_cell > 1 else "calibration", place, model=model)
+        groups = self.rows("merged_calibration" if self.min_cell > 1 else "calibration", place, model=model)
         if not groups:
             return []
         sizes = np.array(

@@ -9,7 +9,8 @@ import pyarrow as pa
 from lmduck import tables
 from lmduck.engines.macros import call, literal
 from lmduck.inputs.kinds import NUMBERS
-from lmduck.numeric.arrays import quantiles
+from lmduck.numeric.parts import whole
+from lmduck.numeric.quantiles import quantiles
 from lmduck.study.cohort import Cohort
 from lmduck.study.covariates import Grouping, level_sql, unit_key
 from lmduck.study.row_keys import statuses
@@ -87,7 +88,7 @@ def _characteristics(cohort: Cohort) -> Iterator[Row]:
     def by_quartile(name: str, counts: pa.Table) -> Iterator[Row]:
         value, n, n_people = (np.asarray(counts[column].to_numpy(), float) for column in ("value", "n", "n_people"))
         if (known := np.isfinite(value)).any():
-            found = quantiles(value[known], [0.25, 0.5, 0.75], n[known])
+            found = quantiles(whole(value[known]), [0.25, 0.5, 0.75], whole(n[known]))
             # A person whose subjects differ is counted once for each value, so take off every possible repeat.
             at_least = max(n[known].sum() - (everyone["n"] - everyone["n_people"]), n_people[known].max())
             sizes = {"characteristic": name, "n": int(n[known].sum()), "n_people": int(at_least)}

@@ -8,6 +8,7 @@ import pyarrow as pa
 from lmduck import tables
 from lmduck.numeric.arrays import TARGET, Blocks, Floats, Ints, block_order
 from lmduck.numeric.kaplan_meier import KaplanMeier
+from lmduck.numeric.parts import whole
 from lmduck.numeric.spells import Spells
 from lmduck.numeric.steps import find_steps
 from lmduck.plan import Cell
@@ -27,8 +28,10 @@ def _observed(cell: Cell, outcome: Ints, elapsed: Floats, n_alike: Ints) -> floa
     codes = np.array(outcome, np.int8)
     order = block_order(codes)
     codes, times, counts = codes[order], np.array(elapsed, float)[order], np.array(n_alike, float)[order]
-    curve = KaplanMeier(Spells(find_steps(times, Blocks.of(codes), cell.horizon, cell.tolerance)), counts)
-    return None if curve.runs_out() else float(np.average(codes == TARGET, weights=curve.weights * counts))
+    curve = KaplanMeier(
+        Spells(*find_steps(whole(times), whole(Blocks.of(codes)), cell.horizon, cell.tolerance)), whole(counts)
+    )
+    return None if curve.runs_out() else float(np.average(codes == TARGET, weights=curve.weights.whole * counts))
 
 
 def among_eligible(tallies: list[Tally], places: list[tuple[Any, ...]]) -> pa.Table:

@@ -39,7 +39,7 @@ def _require_stated_levels(tally: Tally) -> None:
 
 def make_plan(tally: Tally) -> Plan:
     cohort, protocol = tally.cohort, tally.cohort.protocol
-    points = cohort.chain.arguments["points"] or []
+    points, units = cohort.chain.arguments["points"] or [], tally.rows.units
     if protocol.uncertainty.across_landmarks:
         n_landmarks = len({cell.landmark for cell in cohort.cells})
         limits.require_at_most(
@@ -62,11 +62,11 @@ def make_plan(tally: Tally) -> Plan:
         risks_are_float32=cohort.inputs[risks_label(protocol)].kinds["risk"] == "float32",
         censoring=protocol.censoring,
         uncertainty=protocol.uncertainty.model_copy(update={"refit": None, "cluster": cluster}),
-        units=tally.rows.units,
+        units=units.get("unit"),
         replicates=range(protocol.uncertainty.replicates if protocol.uncertainty.method == "bootstrap" else 0),
         calibration=protocol.calibration,
         subgroup_curves=protocol.subgroup_curves,
-        clustered_centres=(str(protocol.centres), tally.rows.centre_units) if tally.rows.centre_units else None,
+        clustered_centres=(str(protocol.centres), units["centre_unit"]) if "centre_unit" in units else None,
         reference_levels=protocol.reference_levels,
         periods=cohort.periods,
         min_cell=(protocol.report or Report()).min_cell,

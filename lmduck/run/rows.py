@@ -14,6 +14,7 @@ from lmduck.estimate.risk_set import RiskSet
 from lmduck.findings import Finding, InputError
 from lmduck.inputs.fingerprints import Fingerprints
 from lmduck.numeric.arrays import Ints, block_order
+from lmduck.numeric.parts import whole
 from lmduck.plan import Plan
 from lmduck.protocol import Protocol
 from lmduck.run.feed import Feed
@@ -74,7 +75,7 @@ def _alerts_at(plan: Plan, log: AlertLog, model: int, evaluable: Ints, n_rows: i
     named = np.full(n_rows, None, object)
     named[evaluable] = ""
     for threshold in plan.model_thresholds[model]:
-        fired = evaluable.take(log.fired(model, plan.cutoff(threshold)))
+        fired = evaluable.take(log.fired(model, plan.cutoff(threshold)).whole)
         named[fired] += f" {threshold:.6g}"
     return pc.utf8_ltrim_whitespace(pa.array(named, pa.string()))
 
@@ -107,10 +108,10 @@ def _subject_rows(tally: Tally, plan: Plan, subject: str | None = None) -> Itera
         if len(evaluable):
             evaluable = evaluable.take(block_order(rows["outcome"].take(evaluable).to_numpy()))
             columns = Columns.of(
-                plan, cell, rows.select(["outcome", *weighing]).take(evaluable), *tally.rows.turns([cell.number])
+                plan, cell, whole(rows.select(["outcome", *weighing]).take(evaluable)), *tally.rows.turns([cell.number])
             )
             risk_set = RiskSet(plan, cell, plan.subgroups[0], columns)
-            weights[evaluable] = np.nan if risk_set.fault else risk_set.weights
+            weights[evaluable] = np.nan if risk_set.fault else risk_set.weights.whole
             log = AlertLog(plan, cell, columns) if plan.alerts else None
         for model in cell.models or range(len(plan.models)):
             own = (

@@ -5,30 +5,19 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import groupby
-from typing import TypeVar
 
 from lmduck.estimate.cells import CellRows, finish_cells
 from lmduck.estimate.finished import FinishedCell
 from lmduck.estimate.sharing import Threads
+from lmduck.numeric.parts import chunks_by_size
 from lmduck.plan import Plan
 from lmduck.progress import Progress
 from lmduck.run.blas import one_blas_thread
 
-T = TypeVar("T")
 # A number of rows, and a function that fetches them.
 Batch = tuple[int, Callable[[], list[CellRows]]]
 
 _ROWS_A_JOB = 200_000
-
-
-def chunks_by_size(items: Iterable[T], size: Callable[[T], int], most: int) -> list[tuple[int, list[T]]]:
-    """Consecutive items, with their total size, which is at most `most` unless there is only one item."""
-    chunks: list[tuple[int, list[T]]] = []
-    for item in items:
-        total, members = chunks.pop() if chunks and chunks[-1][0] + size(item) <= most else (0, [])
-        members.append(item)
-        chunks.append((total + size(item), members))
-    return chunks
 
 
 @contextmanager
@@ -43,8 +32,8 @@ def _pool(workers: int) -> Iterator[ThreadPoolExecutor]:
 
 
 def _jobs(cells: list[CellRows], most_rows: int) -> Iterator[tuple[int, list[CellRows]]]:
-    for _, alike in groupby(cells, lambda each: (each[0].horizon, each[0].models)):
-        yield from chunks_by_size(alike, lambda each: len(each[1]), most_rows)
+    for _, alike in groupby(cells, lambda each: (each.cell.horizon, each.cell.models)):
+        yield from chunks_by_size(alike, lambda each: each.n_rows, most_rows)
 
 
 def finish_locally(

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from lmduck.compare.horizons import FlowCounts
 from lmduck.compare.monitor import Share
-from lmduck.estimate.columns import factor
+from lmduck.estimate.columns import codes_of
 from lmduck.estimate.support import effective_number
 from lmduck.protocol import BASELINE, PERIODS
 from lmduck.study import row_keys
@@ -23,7 +23,9 @@ def _by_unit(tally: Tally) -> pa.Table:
         counts = tally.coded_counts
         cell, status, *_ = row_keys.decoded(counts["row_key"].to_numpy().astype(np.int32))
         table = pa.table({"cell": cell, "status": status, "period": counts[level]})
-        table = table.append_column("unit", counts["unit"]).append_column("n_alike", counts["n_alike"])
+        table = table.append_column(
+            "unit", counts["unit" if "unit" in counts.column_names else "member"]
+        ).append_column("n_alike", counts["n_alike"])
         return table.filter(np.isin(status, [code for code, (_, is_in) in row_keys.statuses().items() if is_in]))
     # At a single landmark, those without a prediction have no coded row.
     chain, key = cohort.chain, unit_key(cohort.protocol, cohort.covariates)
@@ -36,7 +38,8 @@ def _by_unit(tally: Tally) -> pa.Table:
 
 def _of_units(rows: pa.Table, n_units: int) -> Iterator[tuple[str, Share]]:
     """Each share is a ratio of two sums over units, and a unit may add to those of several periods."""
-    codes, levels = factor(rows["period"])
+    levels = sorted(rows["period"].unique().to_pylist())
+    codes = codes_of(rows["period"], levels)
     n_alike = rows["n_alike"].to_numpy()
     n_scored = n_alike * (rows["status"].to_numpy() == row_keys.evaluable())
     # Those left out need have no cluster. Each such row is then a unit.
@@ -56,7 +59,7 @@ def _of_units(rows: pa.Table, n_units: int) -> Iterator[tuple[str, Share]]:
 
 def shares_scored(tally: Tally, counts: FlowCounts) -> dict[tuple[int, str], Share]:
     """By cell number and period."""
-    protocol, units = tally.cohort.protocol, tally.rows.units
+    protocol, units = tally.cohort.protocol, tally.rows.units.get("unit")
     if units and (protocol.is_pooled or protocol.uncertainty.cluster):
         rows = _by_unit(tally)
         return {

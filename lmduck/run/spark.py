@@ -11,6 +11,7 @@ from lmduck.findings import InputError
 from lmduck.plan import Plan
 from lmduck.run.feed import Feed
 from lmduck.study import row_keys
+from lmduck.study.sorted_rows import SortedRows
 from lmduck.tables import TableParts
 
 _PICKLED = "horizon double, pickled binary"
@@ -28,9 +29,9 @@ def finish_on_spark(plan: Plan, feed: Feed, counts: FlowCounts) -> TableParts:
         if not len(rows):
             return _pickled(0.0, None).slice(0, 0)
         cell = plan.cells[rows["cell"][0].as_py()]
-        (rows,) = row_keys.SortedRows(rows, 1).cells([cell.number], columns)
+        (own,) = SortedRows(rows.to_reader(), 1).cells([cell.number], columns)
         try:
-            return _pickled(cell.horizon, finish_cells(plan, [CellRows(cell, rows, turns)])[0])
+            return _pickled(cell.horizon, finish_cells(plan, [CellRows(cell, len(rows), own, turns)])[0])
         except InputError as error:
             return _pickled(cell.horizon, error)
 

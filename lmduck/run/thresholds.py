@@ -1,9 +1,6 @@
 """Finds each model's threshold for a `budget` of alerts, or to `catch` a share of events."""
 
-from bisect import bisect_left
 from dataclasses import replace
-
-import numpy as np
 
 from lmduck.estimate.alert_log import AlertLog
 from lmduck.estimate.cells import CellRows
@@ -13,19 +10,6 @@ from lmduck.plan import Plan
 from lmduck.run.feed import Feed
 
 
-def _chosen(plan: Plan, log: AlertLog, model: int, risks: np.ndarray) -> float | None:
-    """By bisection among the risks that occur. Alerts never grow more frequent as the threshold rises."""
-    assert plan.alerts
-    budget, catch, values = plan.alerts.budget, plan.alerts.catch, np.unique(risks)
-    if budget:
-        place = bisect_left(values, True, key=lambda value: log.burden_and_catch(model, value)[0] <= budget)
-    else:
-        place = (
-            bisect_left(values, True, key=lambda value: not log.burden_and_catch(model, value)[1] >= (catch or 0)) - 1
-        )
-    return float(values[place]) if 0 <= place < len(values) else None
-
-
 def _choose_in(plan: Plan, fetched: CellRows, findings: list[Finding]) -> dict[int, float]:
     assert plan.alerts
     cell, columns = fetched.cell, Columns.of(plan, fetched.cell, fetched.rows, fetched.turns)
@@ -33,7 +17,8 @@ def _choose_in(plan: Plan, fetched: CellRows, findings: list[Finding]) -> dict[i
     aim = f"raises at most {budget:g} alerts per 100 days" if budget else f"catches {plan.alerts.catch:.0%} of events"
     for model in cell.models:
         keys = plan.keys(cell, plan.subgroups[0], model)
-        if (threshold := _chosen(plan, log, model, columns.numbers[f"risk_{model}"])) is None:
+        threshold = log.lowest_within(model, budget) if budget else log.highest_catching(model, plan.alerts.catch or 1)
+        if threshold is None:
             remedy = "The curve `events_caught` shows what is within reach."
             findings.append(Finding("warning", "no_threshold", f"No threshold {aim}", remedy, **keys))
             continue

@@ -62,6 +62,9 @@ def run(protocol: Protocol, *, wants_estimates: bool = True, wants_details: bool
         plans = [with_chosen_thresholds(*each, parts.findings) for each in zip(plans, feeds, strict=True)]
 
         progress.stage("Estimating", n_rows)
+        retains = all(
+            n_rows <= min(_MOST_ROWS_RETAINED, own.most_in_memory) and not own.rows.is_shelved for own in feeds
+        )
         for plan, feed, each in zip(plans, feeds, tallies, strict=True):
             counts = cache(partial(cell_counts, each))
             if not feed.n_rows:
@@ -76,7 +79,7 @@ def run(protocol: Protocol, *, wants_estimates: bool = True, wants_details: bool
 
                 parts.absorb(finish_on_spark(plan, feed, counts()))
                 continue
-            if n_rows <= min(_MOST_ROWS_RETAINED, *(2 * other.budget for other in feeds)):
+            if retains:
                 feed.retained = []
                 retained.append((plan, feed.retained))
             own_plan = replace(plan, replicates=range(0)) if refitted else plan

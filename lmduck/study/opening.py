@@ -116,6 +116,9 @@ def _refuse_ids_as_subgroups(
 def _build(protocol: Protocol, inputs: dict[str, Typed], checks: Checks, chain: Chain, covariates: Covariates) -> Study:
     engine = chain.engine
     surveyed = engine.later(lambda: engine.read(chain["lm_survey"]))
+    if protocol.scores and engine.is_local:
+        # A check will ask. Until then the history is being linked, which leaves a core free.
+        engine.later(lambda: engine.may_repeat(chain["lm_score_keys"]))
     states = engine.later(
         lambda: {row["name"]: row["is_absorbing"] for row in engine.read(chain["lm_known_states"]) if row["name"]}
     )
