@@ -45,4 +45,6 @@ create or replace temp macro lm_seemingly_many() as table select 1 as lm_one fro
 -- The same table, which the planner now takes for the large side of its next join. Inside one long query it has
 -- only guesses, and would otherwise build a hash table of millions of rows to look up a few thousand.
 create or replace temp macro lm_as_large(large_table) as table
-select large.* from query_table(large_table) as large cross join lm_seemingly_many() as hint;
+select large.* from query_table(large_table) as large cross join lm_seemingly_many() as hint
+-- This adds no row. It keeps the planner from moving the hint past that next join.
+union all by name (select 1 as lm_fence from range(100000000) limit (select 0));

@@ -10,17 +10,24 @@ create or replace temp macro lm_is_bad_risk(p, model_name, points) as
 -- Adds `fault` and `example`, for lm_faults. Reads: lm_label_predictions.
 -- A rule about one prediction goes here. The coded rows carry the verdict, which spares every route a second scan.
 create or replace temp macro lm_mark_predictions(labelled_table, points, has_as_of) as table
+with lm_judged_predictions as not materialized (
+    select
+        predictions.*,
+        case
+            when predictions.subject_id is null then 'empty:predictions.subject_id'
+            when lm_is_bad_risk(predictions.risk, predictions.model, points) then 'risk_range:predictions.risk'
+            when has_as_of and predictions.as_of > lm_cutoff(predictions.landmark, predictions.horizon) then 'future:predictions.as_of'
+        end as fault
+    from query_table(labelled_table) as predictions
+)
+
 select
-    predictions.*,
-    case
-        when predictions.subject_id is null then 'empty:predictions.subject_id'
-        when lm_is_bad_risk(predictions.risk, predictions.model, points) then 'risk_range:predictions.risk'
-        when has_as_of and predictions.as_of > lm_cutoff(predictions.landmark, predictions.horizon) then 'future:predictions.as_of'
-    end as fault,
-    'subject ' || lm_show(predictions.subject_id) || ', landmark ' || lm_show(predictions.landmark)
-        || ', risk ' || lm_show(predictions.risk)
-        || coalesce(', as of ' || cast(predictions.as_of as varchar), '') as example
-from query_table(labelled_table) as predictions;
+    judged.*,
+    case when judged.fault is not null then
+        'subject ' || lm_show(judged.subject_id) || ', landmark ' || lm_show(judged.landmark) || ', risk ' || lm_show(judged.risk)
+            || coalesce(', as of ' || cast(judged.as_of as varchar), '')
+    end as example
+from lm_judged_predictions as judged;
 
 -- Reads: (subject_id, series). Grouping by subject alone is several times as fast as by both. Each series is a bit
 -- of the subject's mask, so a repeat makes the sum of the bits differ from their union.

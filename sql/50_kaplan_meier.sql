@@ -24,7 +24,12 @@ with lm_gaps as (
             or times.elapsed - lag(times.elapsed) over (partition by times.series, times.stratum order by times.elapsed asc)
                 > labels.tolerance as is_new
     from query_table(exit_times_table) as times
-    left join query_table(series_table) as labels on labels.series = times.series
+    -- Grouped, so that the planner knows each series to be listed once.
+    inner join (
+        select listed.series, max(listed.horizon) as horizon, max(listed.tolerance) as tolerance
+        from query_table(series_table) as listed
+        group by listed.series
+    ) as labels on labels.series = times.series
 ),
 
 lm_instants as (
@@ -55,17 +60,24 @@ lm_survivors as (
     select hazards.*, case when hazards.n_later > 1e-12 * hazards.n_in_all then hazards.n_later else 0 end as n_beyond from lm_hazards as hazards
 ),
 
+-- An instant with several times shares its factor between them.
+lm_factors as (
+    select
+        hazards.*,
+        coalesce(ln(1 + hazards.n_censored / nullif(hazards.n_beyond, 0)) * hazards.n_censored_here / nullif(hazards.n_censored, 0), 0) as log_factor
+    from lm_survivors as hazards
+),
+
 lm_log_weights as (
     select
-        hazards.series, hazards.stratum, hazards.elapsed, hazards.instant, hazards.n_censored, hazards.n_beyond,
-        bool_or(hazards.n_beyond = 0 and hazards.n_censored > 0) over (partition by hazards.series) as runs_out,
-        coalesce(sum(
-            -- An instant with several times shares its factor between them.
-            ln(1 + hazards.n_censored / nullif(hazards.n_beyond, 0)) * hazards.n_censored_here / nullif(hazards.n_censored, 0)
-        ) over (
-            partition by hazards.series, hazards.stratum order by hazards.instant asc range between unbounded preceding and 1 preceding
-        ), 0) as log_weight
-    from lm_survivors as hazards
+        factors.series, factors.stratum, factors.elapsed, factors.instant, factors.n_censored, factors.n_beyond,
+        bool_or(factors.n_beyond = 0 and factors.n_censored > 0) over (partition by factors.series) as runs_out,
+        -- Over the earlier instants. A frame that ends before the current one takes many times as long.
+        sum(factors.log_factor) over (partition by factors.series, factors.stratum order by factors.instant asc)
+            - sum(factors.log_factor) over (
+                partition by factors.series, factors.stratum order by factors.instant asc range between current row and current row
+            ) as log_weight
+    from lm_factors as factors
 )
 
 select steps.*, case when not steps.runs_out then exp(steps.log_weight) end as weight from lm_log_weights as steps;

@@ -63,6 +63,20 @@ having is_pooled or bool_or(coded.is_faulty) or count(*) <> (select sum(survey.n
 create or replace temp macro lm_if_in_doubt(checked_table, doubt_table) as table
 select checked.* from query_table(checked_table) as checked cross join query_table(doubt_table) as doubt;
 
+-- The same for rows with a `fault` and an `example`. The fault waits for the join, or no row would pass to end it.
+create or replace temp macro lm_faults_if_in_doubt(marked_table, doubt_table) as table
+select case when doubt.lm_doubted = 1 then marked.fault end as fault, marked.example
+from query_table(marked_table) as marked
+cross join query_table(doubt_table) as doubt;
+
+-- The keys in which to look for a repeated prediction. Unless in doubt, the stored rows hold each of them.
+create or replace temp macro lm_keys_to_check(keys_table, narrow_table, doubt_table) as table
+with lm_certainty as (select 1 as lm_doubted from query_table(doubt_table) as doubt having count(*) = 0)
+
+select given.subject_id, given.series from lm_if_in_doubt(keys_table, doubt_table) as given
+union all
+select coded.subject_id, cast(coded.cell as integer) from lm_if_in_doubt(narrow_table, 'lm_certainty') as coded;
+
 -- The cell that a row is validated in. In a pooled run its own `cell` is its subject's.
 create or replace temp macro lm_validated_cell(own_cell, pool, is_pooled) as cast(case when is_pooled then pool else own_cell end as integer);
 

@@ -498,19 +498,23 @@ lm_stored_rows as materialized (select * from lm_narrow_rows('lm_rows', estimate
 -- Whether any prediction is faulty, or did not become a row.
 lm_doubts as materialized (select * from lm_doubt('lm_stored_rows', 'lm_survey', is_pooled) limit 1),
 
-lm_doubted_predictions as not materialized (select * from lm_if_in_doubt('lm_marked_predictions', 'lm_doubts')),
+lm_doubted_predictions as not materialized (select * from lm_faults_if_in_doubt('lm_marked_predictions', 'lm_doubts')),
 
 lm_doubted_risks as not materialized (select * from lm_if_in_doubt('lm_predictions_risks', 'lm_doubts')),
+
+lm_doubted_keys as not materialized (select * from lm_keys_to_check('lm_prediction_keys', 'lm_stored_rows', 'lm_doubts')),
+
+lm_keys_in_use as not materialized (select * from query_table(if(is_one_query, 'lm_doubted_keys', 'lm_prediction_keys'))),
 
 -- Whether any row is faulty.
 lm_row_doubts as materialized (select 1 as lm_doubted from lm_stored_rows as coded where coded.is_faulty limit 1),
 
-lm_faulty_rows as not materialized (select * from lm_if_in_doubt('lm_rows', 'lm_row_doubts')),
+lm_faulty_rows as not materialized (select * from lm_faults_if_in_doubt('lm_rows', 'lm_row_doubts')),
 
 lm_predictions_findings as (
     select * from lm_survey_findings
     union all select * from lm_faults(if(is_one_query, 'lm_doubted_predictions', 'lm_marked_predictions'))
-    union all select * from lm_check_unique_predictions('lm_prediction_keys')
+    union all select * from lm_check_unique_predictions('lm_keys_in_use')
 ),
 
 -- Predictions for subjects who are not in the history.

@@ -145,10 +145,11 @@ from (
 );
 
 -- Ids are compared as text only if some input has them as text, since whole numbers join faster.
--- ids: one row whose `id` has the type that all the inputs' ids share.
+-- ids: its `id` has the type that all the inputs' ids share. Only that type is read, so it needs no row and no join.
 create or replace temp macro lm_with_common_ids(typed_table, ids_table) as table
-select typed.* replace (
-    if(typeof(ids.id) = 'VARCHAR', cast_to_type(lm_subject(typed.subject_id), ids.id), cast_to_type(typed.subject_id, ids.id)) as subject_id
-)
-from query_table(typed_table) as typed
-cross join query_table(ids_table) as ids;
+select typed.* replace (if(
+    typeof((select ids.id from query_table(ids_table) as ids)) = 'VARCHAR',
+    cast_to_type(lm_subject(typed.subject_id), (select ids.id from query_table(ids_table) as ids)),
+    cast_to_type(typed.subject_id, (select ids.id from query_table(ids_table) as ids))
+) as subject_id)
+from query_table(typed_table) as typed;

@@ -138,16 +138,16 @@ lm_given_events as not materialized (
     from query_table(case when events_source is null then 'lm_no_events' when time_unit is null then 'lm_read_events' else 'lm_elapsed_events' end)
 ),
 
-lm_untimed_as_of as (select false as is_moment),
+lm_numeric_as_of as not materialized (select logged.*, false as as_of_is_moment from lm_timed_log as logged),
 
-lm_timed_as_of as (select count(*) > 0 as is_moment from lm_given_time_kinds as kinds where kinds.column_name = 'as_of'),
+lm_any_as_of as not materialized (
+    select logged.*, exists (select 1 from lm_given_time_kinds as kinds where kinds.column_name = 'as_of') as as_of_is_moment
+    from lm_timed_log as logged
+),
 
 lm_given_predictions as not materialized (
-    select
-        logged.* replace (lm_nan_as_null(logged.as_of) as as_of),
-        logged.sojourn as stated_sojourn,
-        target_clock = 'state' and (from query_table(if(time_unit is null, 'lm_untimed_as_of', 'lm_timed_as_of'))) as as_of_is_moment
-    from lm_timed_log as logged
+    select logged.* replace (lm_nan_as_null(logged.as_of) as as_of), logged.sojourn as stated_sojourn
+    from query_table(if(target_clock = 'state' and time_unit is not null, 'lm_any_as_of', 'lm_numeric_as_of')) as logged
 ),
 
 lm_given_scores as not materialized (select logged.*, logged.model as name, logged.risk as value from lm_timed_log as logged),
