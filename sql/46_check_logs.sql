@@ -19,9 +19,11 @@ with lm_marked_log as not materialized (
     left join query_table(last_stops_table) as stops on stops.subject_id = entries.subject_id
 ),
 
-lm_log_totals as materialized (
+-- Subjects with an entry before their origin are kept apart, to be counted.
+lm_log_counts as (
     select
         marked.fault,
+        case when marked.time < 0 then marked.subject_id end as early_subject,
         count(*) as n,
         min(case when marked.fault is not null then
             'subject ' || lm_show(marked.subject_id) || ', time ' || lm_show(marked.time) || ', value ' || lm_show(marked.value)
@@ -29,11 +31,19 @@ lm_log_totals as materialized (
         count(marked.last_stop) as n_known,
         count(case when marked.time > marked.last_stop then 1 end) as n_after,
         count(case when marked.time > 3 * marked.last_stop then 1 end) as n_long_after,
-        count(distinct case when marked.time < 0 then marked.subject_id end) as n_subjects_early,
         max(marked.time) as latest,
         min(marked.time) as earliest
     from lm_marked_log as marked
-    group by marked.fault
+    group by marked.fault, case when marked.time < 0 then marked.subject_id end
+),
+
+lm_log_totals as materialized (
+    select
+        counts.fault, cast(sum(counts.n) as bigint) as n, min(counts.example) as example, sum(counts.n_known) as n_known,
+        cast(sum(counts.n_after) as bigint) as n_after, sum(counts.n_long_after) as n_long_after,
+        count(counts.early_subject) as n_subjects_early, max(counts.latest) as latest, min(counts.earliest) as earliest
+    from lm_log_counts as counts
+    group by counts.fault
 )
 
 select
