@@ -33,6 +33,7 @@ class Engine(ABC):
         self._names = re.compile(rf"\b{self._prefix}_\d+_\w+")
         self._lazy: dict[str, str] = {}
         self._schemas: dict[str, pa.Schema] = {}
+        self._repeats: dict[str, bool] = {}
         self._numbers = itertools.count(1)
 
     def __enter__(self) -> Self:
@@ -111,6 +112,12 @@ class Engine(ABC):
 
     def may_repeat(self, relation: str) -> bool:
         """False only if no two rows are equal, where the engine can tell that quickly."""
+        if relation not in self._repeats:
+            self._repeats[relation] = self._hashes_repeat(relation)
+        return self._repeats[relation]
+
+    def _hashes_repeat(self, relation: str) -> bool:
+        """Equal rows have equal hashes, and sorting hashes takes a fraction of the time of grouping the rows."""
         return True
 
     def numbering(self, kept: str) -> tuple[str, int] | None:

@@ -46,7 +46,6 @@ class DuckEngine(Engine):
         self._is_private = borrowed is None
         self._is_thrifty = self._is_private and is_thrifty(protocol)
         self._n_kept: dict[str, int] = {}
-        self._repeats: dict[str, bool] = {}
         self._tables: list[str] = []
         self._loading = threading.Lock()
         # Planning a query, or reading a file of one row group, uses one core. A second connection uses the others.
@@ -146,13 +145,7 @@ class DuckEngine(Engine):
         sql = self._with_macros(self.standalone(sql))
         return self._run(lambda connection: as_rows(connection.execute(sql)))
 
-    def may_repeat(self, relation: str) -> bool:
-        if relation not in self._repeats:
-            self._repeats[relation] = self._hashes_repeat(relation)
-        return self._repeats[relation]
-
     def _hashes_repeat(self, relation: str) -> bool:
-        # Equal rows have equal hashes, and sorting hashes takes a fifth of the time of grouping the rows.
         digests, room = f"select hash(*columns(*)) as digest from {relation}", self._hashes_at_once
         n_rows = self.value(f"select count(*) from {relation}")
         if n_rows <= room:

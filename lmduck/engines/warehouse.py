@@ -100,6 +100,13 @@ class PostgresEngine(Warehouse):
         names = ", ".join(map(quoted, rows.column_names))
         self._lazy[name] = f"not materialized (select * from {source} as pinned ({names}))"
 
+    def _hashes_repeat(self, relation: str) -> bool:
+        if self.backend.con.info.server_version < 140000:
+            return True
+        # In PostgreSQL's own words, since no other engine hashes a whole row.
+        query = f"select count(*) > count(distinct hash_record_extended(keys, 0)) as repeats from {relation} as keys"
+        return bool(self._fetch(self.standalone(query))[0][0].as_py())
+
     def numbering(self, kept: str) -> tuple[str, int]:
         """The numbers hold within one query."""
         return "row_number() over () - 1", self.value(f"select count(*) from {kept}")
