@@ -12,11 +12,11 @@ select
 from query_table(cells_table) as cells
 group by cells.horizon;
 
--- For lm_cell_models: a row needs a risk from every model that has any for its horizon. Reads: lm_snap, lm_pools.
-create or replace temp macro lm_offered_to_pools(snapped_table, pools_table) as table
-select pools.cell, snapped.model, snapped.n, snapped.n_risks
+-- For lm_cell_models: every model that has any risk for the cell's horizon. Reads: lm_snap, and lm_pools or lm_cells.
+create or replace temp macro lm_offered_by_horizon(snapped_table, cells_table) as table
+select cells.cell, snapped.model, snapped.n, snapped.n_risks
 from query_table(snapped_table) as snapped
-inner join query_table(pools_table) as pools on snapped.is_wanted and coalesce(snapped.horizon = pools.horizon, true);
+inner join query_table(cells_table) as cells on snapped.is_wanted and coalesce(snapped.horizon = cells.horizon, true);
 
 -- Each of the next four gives (subject_id, landmark, horizon), where a null horizon stands for all.
 create or replace temp macro lm_listed_landmarks_each(last_stops_table, cells_table) as table

@@ -68,8 +68,8 @@ where not exists (select 1 from query_table(stays_table) as stays where stays.su
 
 create or replace temp macro lm_no_strangers() as table select 0 as n, 0 as n_risks, '' as example;
 
--- Reads: lm_strangers, lm_cell_models, lm_counts. is_whole_log: the models count every entry of a log, used or not.
-create or replace temp macro lm_check_unused(strangers_table, models_table, counts_table, input_name, is_whole_log) as table
+-- Reads: lm_strangers, lm_cell_models, lm_counts. Most of a log is never used, so only predictions are counted.
+create or replace temp macro lm_check_unused(strangers_table, models_table, counts_table, input_name) as table
 with lm_risk_uses as (
     select sum(models.n) as n, sum(models.n_risks) as n_risks, sum(counts.n_evaluable) as n_used
     from query_table(models_table) as models
@@ -87,6 +87,6 @@ union all
 select input_name, 'risk', 'ineligible', cast(uses.n_risks - uses.n_used - strangers.n_risks as bigint), null
 from query_table(strangers_table) as strangers
 cross join lm_risk_uses as uses
-where not is_whole_log and uses.n_risks > uses.n_used + strangers.n_risks
+where input_name = 'predictions' and uses.n_risks > uses.n_used + strangers.n_risks
 union all
 select input_name, 'time', 'no_scores', 0, null from lm_risk_uses as uses where uses.n is null;

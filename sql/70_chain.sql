@@ -92,6 +92,7 @@ create or replace temp macro lm_chain(
     has_single_stays := false,
     needs_sojourn := true,
     needs_next_landmark := false,
+    has_one_model := false,
     has_lone_scores := false,
     has_few_spans := false,
     pairing := 'any',
@@ -350,10 +351,10 @@ lm_each_cell as materialized (select * from lm_cells_each('lm_' || schedule || '
 
 lm_cells_of_rows as not materialized (select * from query_table(if(is_pooled, 'lm_each_cell', 'lm_common_cells'))),
 
-lm_pool_offers as not materialized (select * from lm_offered_to_pools('lm_snapped', 'lm_own_pools')),
+lm_horizon_offers as not materialized (select * from lm_offered_by_horizon('lm_snapped', 'lm_own_cells')),
 
--- The models to compare in each pool.
-lm_pooled_models as materialized (select * from lm_cell_models('lm_pool_offers') limit 500001),
+-- The models that have a score for each cell's horizon. In a pool, all of them are compared.
+lm_horizon_models as materialized (select * from lm_cell_models('lm_horizon_offers') limit 500001),
 
 -- The score that each model showed for each subject at each landmark.
 lm_shared_latest_scores as materialized (
@@ -373,7 +374,9 @@ lm_offered as not materialized (select * from lm_offered_scores('lm_latest_score
 -- The models to compare in each cell.
 lm_scores_models as materialized (select * from lm_cell_models('lm_offered') limit 500001),
 
-lm_models as not materialized (select * from query_table(if(is_pooled, 'lm_pooled_models', 'lm_' || risks || '_models'))),
+lm_unpooled_models as not materialized (select * from query_table(if(has_one_model, 'lm_horizon_models', 'lm_' || risks || '_models'))),
+
+lm_models as not materialized (select * from query_table(if(is_pooled, 'lm_horizon_models', 'lm_unpooled_models'))),
 
 lm_scores_risks as not materialized (select * from lm_logged_risks('lm_latest_scores', 'lm_cells_of_rows', 'lm_models', is_pooled)),
 
@@ -645,7 +648,7 @@ lm_own_strangers as not materialized (select * from query_table('lm_' || risks |
 
 -- Faults that the counts show.
 lm_flow_findings as (
-    select * from lm_check_unused('lm_own_strangers', 'lm_models', 'lm_own_counts', risks, is_pooled and risks = 'scores')
+    select * from lm_check_unused('lm_own_strangers', 'lm_models', 'lm_own_counts', risks)
     union all select * from lm_check_levels('lm_own_flow', subgroups)
 ),
 

@@ -139,12 +139,14 @@ def _build(protocol: Protocol, inputs: dict[str, Typed], checks: Checks, chain: 
     checks.settle()
     _note_inputs(protocol, inputs, checks, chain, absorbing)
     varying = [name for name in _LABELS if len({row[name] for row in surveyed()}) > 1] or _LABELS[:1]
+    # Which models a log has in each cell shows only in its latest scores, which such an engine would work out twice.
+    has_one_model = bool(protocol.scores) and not engine.can_store and len({row["model"] for row in surveyed()}) == 1
     cohorts = [
         open_cohort(
             protocol,
             inputs,
             checks,
-            own.given(varying=varying),
+            own.given(varying=varying, has_one_model=has_one_model),
             target,
             covariates,
             sum(row["n"] for row in surveyed()),

@@ -68,7 +68,8 @@ class Tally:
 
     def _on_local_engine(self, coded: pa.Table, all_are_known: bool) -> Chain:
         """The rest of the chain reads only counts."""
-        chain = self.cohort.chain
+        # If no score met a subject, the checks must know whether any was in time.
+        chain = self.cohort.chain if len(coded) else self.cohort.chain.given(has_one_model=False)
         strangers = "lm_scores_strangers" if all_are_known else "lm_own_strangers"
         names = {"lm_own_strangers": strangers} | {name: name for name in (self._totals, "lm_own_cells", "lm_models")}
         local = chain.engine.local()
