@@ -70,22 +70,12 @@ select
     coalesce(paired.has_stale_risks, false) as has_stale_risks,
     paired.shortest_stated, paired.longest_stated,
     coalesce(paired.is_faulty, false) as is_faulty,
-    columns('^of_(risk|model)_')
+    columns('^of_risk_'), columns('^of_model_')
 from query_table(cells_table) as cells
 left join query_table(paired_table) as paired on paired.cell = cells.cell;
 
 create or replace temp macro lm_cells_without_risks(cells_table) as table
 select cells.*, false as has_risks, false as has_stale_risks from query_table(cells_table) as cells;
-
--- The same where the landmarks are the scores' own times, and each score is from the one model, usable at once and alone
--- at its instant. Each is then the latest at its landmark, which spares every sort.
-create or replace temp macro lm_lone_scores(log_table, pools_table) as table
-select
-    issued.subject_id, 0 as cell, pools.position, issued.usable as landmark, pools.horizon, cast(null as double) as next_landmark,
-    true as has_risks, true as has_stale_risks, cast(null as double) as shortest_stated, cast(null as double) as longest_stated,
-    false as is_faulty, issued.value as of_model_risk_0, 0e0 as of_model_age_0, columns('^of_risk_')
-from lm_issued_entries(log_table, '^of_risk_') as issued
-cross join query_table(pools_table) as pools;
 
 -- The spans in from_state. `member` numbers the subjects, and `episode` the stretches that lead to one outcome: under
 -- kind 'direct' each is a whole stay in from_state. `leaves` is when that stay ends. Reads: lm_fates.

@@ -94,6 +94,7 @@ create or replace temp macro lm_chain(
     needs_next_landmark := false,
     has_one_model := false,
     has_lone_scores := false,
+    has_tangles := false,
     has_few_spans := false,
     pairing := 'any',
     labels := 'model, from_state, to_state',
@@ -344,7 +345,18 @@ lm_daily_schedule as not materialized (
     select * from lm_daily_landmarks('lm_' || clock || '_clock_ends', 'lm_time_zeros', time_of_day, time_unit, zone_name)
 ),
 
-lm_scores_schedule as not materialized (select * from lm_score_landmarks('lm_' || clock || '_clock_scores')),
+-- The subjects whose scores are not simply each the latest at its own landmark.
+lm_found_tangled as materialized (select * from lm_tangled_subjects('lm_' || clock || '_clock_scores', 'lm_own_pools', max_age)),
+
+lm_none_tangled as not materialized (select scores.subject_id from lm_given_labels as scores where false),
+
+lm_tangled as not materialized (select * from query_table(if(has_tangles, 'lm_found_tangled', 'lm_none_tangled'))),
+
+lm_tangled_scores as not materialized (select * from lm_of_subjects('lm_' || clock || '_clock_scores', 'lm_tangled')),
+
+lm_sought_scores as not materialized (select * from query_table(if(has_lone_scores, 'lm_tangled_scores', 'lm_' || clock || '_clock_scores'))),
+
+lm_scores_schedule as not materialized (select * from lm_score_landmarks('lm_sought_scores')),
 
 -- Each subject's own landmarks, with each horizon.
 lm_each_cell as materialized (select * from lm_cells_each('lm_' || schedule || '_schedule', 'lm_own_pools', needs_next_landmark)),
@@ -365,7 +377,7 @@ lm_shared_latest_scores as materialized (
 ),
 
 -- The score that each model showed at each of a subject's own landmarks.
-lm_own_latest_scores as materialized (select * from lm_latest_each('lm_' || clock || '_clock_scores', 'lm_each_cell', 'lm_stops', max_age, '^of_risk_')),
+lm_own_latest_scores as materialized (select * from lm_latest_each('lm_sought_scores', 'lm_each_cell', 'lm_stops', max_age, '^of_risk_')),
 
 lm_latest_scores as not materialized (select * from query_table(if(is_pooled, 'lm_own_latest_scores', 'lm_shared_latest_scores'))),
 
@@ -389,8 +401,12 @@ lm_scores_findings as (
 
 lm_score_keys as not materialized (select entries.subject_id, entries.name, entries.horizon, entries.time from lm_given_labels as entries),
 
+lm_tangled_keys as not materialized (select * from lm_of_subjects('lm_score_keys', 'lm_tangled')),
+
+lm_rival_keys as not materialized (select * from query_table(if(has_tangles, 'lm_tangled_keys', 'lm_score_keys'))),
+
 lm_score_conflict_findings as (
-    select * from lm_check_conflicts('lm_score_keys', 'lm_' || clock || '_clock_scores', 'lm_latest_scores', 'lm_cells_of_rows', 'scores.risk', '^of_risk_')
+    select * from lm_check_conflicts('lm_rival_keys', 'lm_' || clock || '_clock_scores', 'lm_latest_scores', 'lm_cells_of_rows', 'scores.risk', '^of_risk_')
 ),
 
 lm_origin_clock_measurements as not materialized (select * from lm_on_origin_clock('lm_given_measurements')),
@@ -470,7 +486,13 @@ lm_scored_cells as not materialized (select * from lm_cells_with_risks('lm_each_
 
 lm_lone_cells as not materialized (select * from lm_lone_scores('lm_' || clock || '_clock_scores', 'lm_own_pools')),
 
-lm_judged_cells as not materialized (select * from query_table(if(has_lone_scores, 'lm_lone_cells', 'lm_scored_cells'))),
+lm_lone_and_tangled_cells as not materialized (
+    select * from lm_of_other_subjects('lm_lone_cells', 'lm_tangled') union all select * from lm_scored_cells
+),
+
+lm_shortcut_cells as not materialized (select * from query_table(if(has_tangles, 'lm_lone_and_tangled_cells', 'lm_lone_cells'))),
+
+lm_judged_cells as not materialized (select * from query_table(if(has_lone_scores, 'lm_shortcut_cells', 'lm_scored_cells'))),
 
 lm_pooled_cells as not materialized (select * from query_table(if(risks = 'nothing', 'lm_bare_cells', 'lm_judged_cells'))),
 

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pool_twin
+import pyarrow as pa
 import pytest
 import twin
 from support import assert_same, by_metric, one, paths, rows_of, shuffled, table
@@ -141,6 +142,7 @@ CASES = {
     "state clock, own times": {"target": {"clock": "state"}},
     "state clock, time of day": {"target": {"clock": "state"}, "landmarks": {"at": "08:00"}},
     "sampled": {"sampling_weight": "v", "censoring": {"strata": ["site"]}},
+    "lone scores, some late": {"models": "a"},
 }
 
 
@@ -212,12 +214,19 @@ def test_alerts_are_found_before_rows_are_split():
     ward.assert_estimates(result, [row for row in ward.rows if row.landmark >= 10], level=">= 10")
 
 
-def test_lone_scores_equal_the_general_path():
-    ward, result = validated("lone scores")
-    scores = ward.protocol["scores"]["source"]
-    general = lmduck.validate(ward.protocol, scores={"source": scores.append_column("available", scores["time"])})
-    assert_same(result.metrics, general.metrics)
-    assert_same(result.flow, general.flow)
+@pytest.mark.parametrize("name", ["lone scores", "lone scores, some late"])
+def test_lone_scores_equal_the_general_path(name, monkeypatch):
+    protocol = validated(name)[0].protocol | {"horizons": [12, HORIZON]}
+    scores = protocol["scores"]["source"]
+    repeated = protocol | {"scores": {"source": pa.concat_tables([scores, scores[:3]]), "max_age": MAX_AGE}}
+    results = [lmduck.validate(each) for each in (protocol, repeated)]
+    rows = [result.rows() for result in results]
+    monkeypatch.setattr("lmduck.study.cohort._has_lone_scores", lambda *_: False)
+    for each, result, own_rows in zip((protocol, repeated), results, rows, strict=True):
+        general = lmduck.validate(each)
+        for name in ("metrics", "flow", "checks"):
+            assert_same(getattr(result, name), getattr(general, name))
+        assert_same(own_rows, general.rows())
 
 
 @pytest.mark.parametrize("aim", [{"budget": 90}, {"catch": 0.6}, {"catch": 0.8}])

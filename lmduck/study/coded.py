@@ -77,7 +77,7 @@ class CodedRows:
     def _hold_pools(self, room: int) -> None:
         """In memory or, if that would take too much, on disk."""
         chain, n_rows = self._cohort.chain, self._cohort.n_risk_rows
-        if not chain.arguments["has_lone_scores"]:
+        if not chain.arguments.get("has_lone_scores"):
             n_rows = self._engine.value(f"select count(*) from {chain['lm_each_cell']}")
         n_parts = min(n_rows // len(self._cohort.cells) // _ROWS_A_PART + 1, _MOST_PARTS) if self.is_in_parts else 1
         on_disk = n_rows * len(self._sql) * 8 > min(room, self._limit // 6)

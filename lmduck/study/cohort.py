@@ -84,7 +84,9 @@ def open_cohort(
         by_period, periods = find_periods(protocol, chain, covariates, cells)
         divisions.append(by_period)
     chain = binding.bind_covariates(chain, protocol, covariates, divisions)
-    chain = chain.given(has_lone_scores=len(numbers) == 1 and _has_lone_scores(protocol, inputs, chain))
+    if len(numbers) == 1 and _has_lone_scores(protocol, inputs, chain):
+        has_tangles = "available" in inputs["scores"].kinds or engine.may_repeat(chain["lm_score_keys"])
+        chain = chain.given(has_lone_scores=True, has_tangles=has_tangles)
     n_members = 0
     if protocol.is_pooled:
         (spans,) = engine.rows(call("lm_count_spans", chain["lm_spans"]))
@@ -109,13 +111,12 @@ def open_cohort(
 
 
 def _has_lone_scores(protocol: Protocol, inputs: dict[str, Typed], chain: Chain) -> bool:
-    """Whether each score of a lone model is the latest at its own landmark: see lm_lone_scores."""
+    """Whether a lone model's run can take the shortcut of sql/26_lone_scores.sql."""
     target, arguments = protocol.target, chain.arguments
     return (
         arguments["schedule"] == "scores"
-        and not (inputs["scores"].kinds.keys() & {"available", "horizon"})
+        and "horizon" not in inputs["scores"].kinds
         and not (arguments["has_measurements"] or (protocol.alerts and (target.eligible or target.sojourn)))
-        and not chain.engine.may_repeat(chain["lm_score_keys"])
     )
 
 
