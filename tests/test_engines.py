@@ -15,7 +15,7 @@ from test_weighting_in_sql import STUDIES, rounds
 
 import lmduck
 import lmduck.run.feed
-from lmduck.engines.warehouse import PostgresEngine
+from lmduck.engines.postgres import PostgresEngine
 from lmduck.protocol import INPUTS
 
 pytestmark = pytest.mark.engines

@@ -43,7 +43,8 @@ def open_engine(protocol: Protocol) -> Engine:
         raise InputError(
             f"`connection` must be DuckDB, or Ibis on DuckDB, PostgreSQL or Spark, not {kind}. {_OFFER_OF_PULL}"
         )
-    from lmduck.engines.warehouse import PostgresEngine, SparkEngine
+    from lmduck.engines.postgres import PostgresEngine
+    from lmduck.engines.spark import SparkEngine
 
     if kind == "pyspark":
         return SparkEngine(backend)

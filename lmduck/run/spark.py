@@ -5,7 +5,7 @@ import pickle
 import pyarrow as pa
 
 from lmduck.compare.horizons import FlowCounts, in_order, tabulate_horizon
-from lmduck.engines.warehouse import SparkEngine
+from lmduck.engines.spark import SparkEngine
 from lmduck.estimate.cells import CellRows, finish_cells
 from lmduck.findings import InputError
 from lmduck.plan import Plan
