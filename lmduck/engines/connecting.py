@@ -1,12 +1,15 @@
 """Opens a `connection` URL, and tells which connection an Ibis table is on."""
 
 import re
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from lmduck.findings import InputError
+
+# Whatever the role's own settings, values then arrive with every digit and in one spelling.
+_TEXT_SETTINGS = ("extra_float_digits = 3", "datestyle = 'ISO'", "intervalstyle = 'postgres'", "timezone = 'UTC'")
 
 
 def ibis_backend(source: Any) -> Any:
@@ -45,6 +48,16 @@ def _connect_postgres(url: str) -> Any:
     options = {"port": None, "fallback_application_name": "lmduck"} | conninfo_to_dict(url)
     database, _, schema = options.pop("dbname", "").partition("/")
     return ibis.postgres.connect(database=database or None, schema=schema or None, **options)
+
+
+def read_one_snapshot(connection: Any, cleanup: ExitStack, *settings: str) -> None:
+    """Open a PostgreSQL transaction that cannot write, in which every query sees the same data."""
+    in_transaction = connection.info.transaction_status != 0
+    cleanup.enter_context(connection.transaction(force_rollback=True))
+    if not in_transaction:
+        connection.execute("set transaction isolation level repeatable read")
+    for setting in ("transaction_read_only = on", *_TEXT_SETTINGS, *settings):
+        connection.execute(f"set local {setting}")
 
 
 def cancel_if_client_dies(connection: Any) -> None:

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from lmduck.engines import dialect
+from lmduck.engines.connecting import read_one_snapshot
 from lmduck.engines.macros import quoted
 from lmduck.engines.warehouse import Warehouse
 
@@ -20,14 +21,7 @@ class PostgresEngine(Warehouse):
 
     def __init__(self, backend: Any) -> None:
         super().__init__(backend)
-        connection = backend.con
-        in_transaction = connection.info.transaction_status != 0
-        self.cleanup.enter_context(connection.transaction(force_rollback=True))
-        if not in_transaction:
-            # Every query then sees the same data.
-            connection.execute("set transaction isolation level repeatable read")
-        for setting in ("transaction_read_only = on", *_TEXT_SETTINGS, *dialect.POSTGRES_SETTINGS):
-            connection.execute(f"set local {setting}")
+        read_one_snapshot(backend.con, self.cleanup, *_LITERAL_SETTINGS, *dialect.POSTGRES_SETTINGS)
 
     def _pin(self, name: str, rows: pa.Table) -> None:
         """Arrays are quick to parse, and tell the planner the number of rows. A single row becomes constants."""
@@ -116,13 +110,8 @@ def _array(texts: list[str | None]) -> str:
     return "{" + ",".join(items) + "}"
 
 
-# Values then arrive with every digit, and in one spelling whatever the role's own settings.
-_TEXT_SETTINGS = (
-    "extra_float_digits = 3",
-    "datestyle = 'ISO'",
-    "client_encoding = 'UTF8'",
-    "standard_conforming_strings = on",
-)
+# So that the server reads the literals of a query as they were written.
+_LITERAL_SETTINGS = ("client_encoding = 'UTF8'", "standard_conforming_strings = on")
 # By type id. Anything else is fetched as text.
 _POSTGRES_TYPES = {
     16: ("boolean", pa.bool_()),

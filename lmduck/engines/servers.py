@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from lmduck.engines.connecting import cancel_if_client_dies
+from lmduck.engines.connecting import cancel_if_client_dies, read_one_snapshot
 from lmduck.findings import InputError
 
 _ROWS_AT_ONCE = 50_000
@@ -90,14 +90,8 @@ class _Postgres(Server):
 
     def __init__(self, backend: Any, cleanup: ExitStack) -> None:
         super().__init__(backend, cleanup)
-        connection = backend.con
-        in_transaction = connection.info.transaction_status != 0
-        cleanup.enter_context(connection.transaction(force_rollback=True))
-        if not in_transaction:
-            connection.execute("set transaction isolation level repeatable read")
-        for setting in _POSTGRES_SETTINGS:
-            connection.execute(f"set local {setting}")
-        cancel_if_client_dies(connection)
+        read_one_snapshot(backend.con, cleanup, "cursor_tuple_fraction = 1")
+        cancel_if_client_dies(backend.con)
 
     def schema(self, sql: str) -> pa.Schema:
         described = self.backend.con.execute(f"select * from ({sql}) described limit 0").description
@@ -118,15 +112,6 @@ class _Postgres(Server):
                 yield pa.record_batch(list(map(list, zip(*rows, strict=True))), schema=schema)
 
 
-# Whatever the role's own settings, values arrive with every digit and in one spelling.
-_POSTGRES_SETTINGS = (
-    "transaction_read_only = on",
-    "timezone = 'UTC'",
-    "datestyle = 'ISO'",
-    "intervalstyle = 'postgres'",
-    "extra_float_digits = 3",
-    "cursor_tuple_fraction = 1",
-)
 # By type id. Anything else is text.
 _POSTGRES_TYPES = {
     16: pa.bool_(),
