@@ -88,7 +88,6 @@ def standalone_query(protocol: Protocol, dialect: str, in_stages: bool = False) 
     _refuse_unhonoured(protocol)
     whole, staged = (SessionRecorder, ScratchRecorder) if dialect == "spark" else (Recorder, StageRecorder)
     recorder, wanted, names = (staged if in_stages else whole)(dialect), names_in_use(protocol), []
-    transitions: set[tuple[str, str]] = set()
     if (
         protocol.database
         or protocol.connection is not None
@@ -114,7 +113,7 @@ def standalone_query(protocol: Protocol, dialect: str, in_stages: bool = False) 
         and not (protocol.target.event or protocol.target.to_state)
     ):
         raise InputError("A printed query validates one target. State it in `target`.")
-    (target,) = resolve_targets(protocol, binding.has_states(inputs), lambda: transitions, list)
+    (target,) = resolve_targets(protocol, binding.has_states(inputs), set, list)
     chain = binding.bind_inputs(recorder, protocol, inputs, Timeline(recorder, protocol, inputs), covariates, False)
     chain = binding.bind_target(chain, protocol, target).given(["of_model_risk_0"], is_one_query=True)
     own_checks = number_checks(protocol, inputs, chain, covariates) + [

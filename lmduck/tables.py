@@ -11,6 +11,7 @@ from lmduck.findings import Finding
 from lmduck.numeric.arrays import Floats, Ints
 
 NEW_CENTRE = "(new centre)"  # The `level` of a verdict on the range to expect at a centre not yet seen.
+MISSING_LEVEL = "(missing)"  # As lm_level gives it.
 # Each a `characteristic` in `cohort`.
 ALL_SUBJECTS, FOLLOW_UP, ENTRY_MONTH = "(subjects)", "(follow-up)", "(month of origin)"
 # Each a `metric` that is a fact about the data, and has no interval.

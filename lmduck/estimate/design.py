@@ -7,8 +7,7 @@ from lmduck.estimate.columns import Columns, Factor
 from lmduck.findings import InputError
 from lmduck.numeric.arrays import Floats, Ints
 from lmduck.numeric.parts import Parts
-
-_MISSING = "(missing)"  # As lm_level gives it.
+from lmduck.tables import MISSING_LEVEL
 
 
 def strata_of(variables: dict[str, Factor]) -> tuple[Parts[Ints] | None, list[str]]:
@@ -59,7 +58,7 @@ def cox_design(columns: Columns, covariates: list[str]) -> tuple[list[str], Part
             )
         sizes = codes.bincount(None, len(levels))
         present = np.flatnonzero(sizes)
-        if any(levels[code] == _MISSING for code in present):
+        if any(levels[code] == MISSING_LEVEL for code in present):
             raise _lacking(name)
         # A lone level stays, to be reported as constant.
         indicated = present[present != sizes.argmax()] if len(present) > 1 else present

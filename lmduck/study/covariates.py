@@ -14,8 +14,8 @@ from lmduck.protocol import AND, PERIODS, Protocol
 from lmduck.study.given import NO_NUMBER, NO_TEXT
 from lmduck.study.rule import names_in, rule_sql
 from lmduck.study.schedule import CALENDAR
+from lmduck.tables import MISSING_LEVEL
 
-MISSING = "(missing)"  # As lm_level gives it.
 Covariates = Mapping[str, Covariate]  # By the name that the protocol uses.
 
 
@@ -76,9 +76,9 @@ class Grouping:
         if self.parts:
             return tuple(part._rank(own) for part, own in zip(self.parts, level.split(AND), strict=False))
         try:
-            return level == MISSING, self.order.index(level) if self.order else float(level), level
+            return level == MISSING_LEVEL, self.order.index(level) if self.order else float(level), level
         except ValueError:
-            return level == MISSING, float("inf"), level
+            return level == MISSING_LEVEL, float("inf"), level
 
     def sorted_levels(self, levels: set[str]) -> list[str]:
         return sorted(levels, key=self._rank)
