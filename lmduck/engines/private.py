@@ -43,6 +43,8 @@ def private_database(protocol: Protocol) -> Iterator[Database]:
         database = _idle.pop(key, None) if is_plain(protocol) else None
         if not (database and _spills_to(database[0], spill)):
             database = _connect(protocol, spill), set()
+        if is_thrifty(protocol):
+            _be_thrifty(database[0])
         try:
             yield database
         finally:
@@ -75,7 +77,11 @@ def _connect(protocol: Protocol, spill: str) -> duckdb.DuckDBPyConnection:
         settings["memory_limit"] = f"{protocol.memory_limit // 2}B"
     connection = duckdb.connect(config=settings)
     connection.execute("set enable_progress_bar = false")
-    if is_thrifty(protocol):
-        ((available,),) = connection.execute("select parse_formatted_bytes(current_setting('memory_limit'))").fetchall()
-        connection.execute(f"set memory_limit = '{min(available, _THRIFTY_BYTES)}B'")
     return connection
+
+
+def _be_thrifty(connection: duckdb.DuckDBPyConnection) -> None:
+    """For each run, since the last may have needed more."""
+    ((allowed,),) = connection.execute("select parse_formatted_bytes(current_setting('memory_limit'))").fetchall()
+    if allowed > _THRIFTY_BYTES:
+        connection.execute(f"set memory_limit = '{_THRIFTY_BYTES}B'")
