@@ -47,6 +47,12 @@ def test_a_duplicate_is_found_in_rows_that_are_checked_in_shares(extract, row):
         lmduck.validate(extract / "protocol.toml", predictions={"query": query}, memory_limit="200MB", threads=2)
 
 
+def test_an_id_that_is_repeated_too_often_to_sort_is_refused(extract):
+    followup = {"query": "select 7 as subject_id, 1 as time, 0 as event from range(5000000)"}
+    with pytest.raises(lmduck.InputError, match=r"followup\.subject_id .*7"):
+        lmduck.validate(extract / "protocol.toml", followup=followup, memory_limit="160MB", threads=2)
+
+
 def test_a_cell_is_the_same_among_hundreds():
     landmarks = [i / 200 for i in range(520)]
     data = cohort(3, landmarks=landmarks, models="a") | {"metrics": ["observed", "auc", "brier"]}

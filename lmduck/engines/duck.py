@@ -120,7 +120,8 @@ class DuckEngine(Engine):
 
         def work(connection: Connection) -> T:
             try:
-                return consume(connection.sql(sql).to_arrow_reader(rows_a_batch))
+                with connection.sql(sql).to_arrow_reader(rows_a_batch) as batches:
+                    return consume(batches)
             except OSError as error:  # So Arrow passes on DuckDB's errors.
                 raise (duckdb.OutOfMemoryException if "Out of Memory" in str(error) else duckdb.Error)(error) from None
 
