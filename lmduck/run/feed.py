@@ -38,7 +38,7 @@ class Feed:
         if not self.rows.is_in_parts:
             self._make_room()
         most = min(max(_FEWEST_ROWS_A_FETCH, self.n_rows // _MOST_FETCHES), self.budget)
-        most = self.n_rows if self.rows.is_held else most
+        most = self.n_rows if self.rows.is_held and not self.rows.is_shelved else most
         for n_rows, cells in chunks_by_size(filter(self._sizes.get, self._sizes), self._sizes.__getitem__, most):
             yield n_rows, partial(self._fetch, cells)
 

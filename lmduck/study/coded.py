@@ -79,16 +79,16 @@ class CodedRows:
         chain, n_rows = self._cohort.chain, self._cohort.n_risk_rows
         if not chain.arguments.get("has_lone_scores"):
             n_rows = self._engine.value(f"select count(*) from {chain['lm_each_cell']}")
-        n_parts = min(n_rows // len(self._cohort.cells) // _ROWS_A_PART + 1, _MOST_PARTS) if self.is_in_parts else 1
+        # A part is put together for all the pools at once, and then worked on for one at a time.
+        n_parts = n_rows // (_ROWS_A_PART * min(len(self._cohort.cells), 2)) + 1 if self.is_in_parts else 1
         on_disk = n_rows * len(self._sql) * 8 > min(room, self._limit // 6)
-        self._held = self._sorted(self._query(chain), on_disk, n_parts)
+        self._held = self._sorted(self._query(chain), on_disk, min(n_parts, _MOST_PARTS))
 
     def _store_cells(self, room: int) -> None:
+        """In memory if they fit the room or the engine stores nothing, and else on the engine."""
         cohort, chain, engine = self._cohort, self._cohort.chain, self._engine
-        cells, fates = (
-            range(len(cohort.cells)),
-            "lm_fates_of_" + ("one" if chain.arguments["has_single_stays"] else "many"),
-        )
+        cells = range(len(cohort.cells))
+        fates = "lm_fates_of_one" if chain.arguments["has_single_stays"] else "lm_fates_of_many"
         # With one model, each prediction is a row, so a stay's number shows whether any is repeated.
         can_number = cohort.protocol.predictions and len(cohort.models) == 1 and not cohort.protocol.is_pooled
         serial, n_stays = (engine.numbering(chain[fates]) if can_number else None) or ("", 0)

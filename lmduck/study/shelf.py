@@ -1,4 +1,4 @@
-"""Keeps arrays on disk, for a pool that is too large for memory."""
+"""Keeps arrays on disk, for a cell that is too large for memory."""
 
 import mmap
 import pickle

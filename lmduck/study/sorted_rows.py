@@ -109,11 +109,12 @@ class SortedRows:
     def cells(self, numbers: list[int], columns: list[str], rows_a_part: float = np.inf) -> list[Parts[pa.Table]]:
         """Each cell's evaluable rows with their `outcome`, in parts that are each in block_order."""
         wanted, schema = row_keys.evaluable_blocks(numbers), pa.schema(map(self._schema.field, columns))
-        batches, keys = (
-            [batch.select(columns) for batch in self.batches],
-            [own["row_key"].to_numpy() for own in self.batches],
+        batches = [batch.select(columns) for batch in self.batches]
+        keys, each = (
+            (own["row_key"].to_numpy() for own in self.batches),
+            self._handling.map if self._handling.store else map,
         )
-        edges = np.array([np.searchsorted(own, wanted.astype(own.dtype)) for own in keys], int)
+        edges = np.array(list(each(lambda own: np.searchsorted(own, wanted.astype(own.dtype)), keys)), int)
 
         def table(first: int, own: Ints) -> pa.Table:
             """own: the edges of the blocks, in the batches from `first` on."""
@@ -131,8 +132,8 @@ class SortedRows:
             sizes = own[:, -1] - own[:, 0]
             chunks = chunks_by_size(np.flatnonzero(sizes).tolist(), sizes.item, 0 if self._is_in_parts else rows_a_part)
             tables = [table(each[0], own[each[0] : each[-1] + 1]) for _, each in chunks]
-            # Otherwise the threads take a cell each.
-            is_shared = self._is_in_parts or len(numbers) == 1 or self._handling.store
-            return Parts.of(tables, self._handling if is_shared else Handling())
+            # Several cells that fit in memory together have a thread each.
+            is_large = len(tables) > 1 and (self._is_in_parts or len(numbers) == 1)
+            return Parts.of(tables, self._handling if is_large else Handling())
 
-        return [cell(own) for own in edges.reshape(len(keys), *wanted.shape).swapaxes(0, 1)]
+        return [cell(own) for own in edges.reshape(len(batches), *wanted.shape).swapaxes(0, 1)]
