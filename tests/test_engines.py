@@ -224,7 +224,8 @@ def scans_in_postgres(postgres, keys):
 
     def so_far():
         postgres.connection.con.execute("select pg_stat_force_next_flush()")
-        return Counter(dict(postgres.connection.con.execute("select relname, seq_scan from pg_stat_user_tables")))
+        scans = "select relname, seq_scan from pg_stat_user_tables where schemaname = 'public'"
+        return Counter(dict(postgres.connection.con.execute(scans)))
 
     keys = uploaded(postgres, keys)
     postgres.owner.con.execute("select pg_stat_force_next_flush()")
@@ -239,7 +240,7 @@ def test_postgres_reads_each_input_a_few_times(postgres, monkeypatch):
     # Each cell is now a batch of its own.
     monkeypatch.setattr(lmduck.run.feed, "_ROWS_IN_FLIGHT", 1)
     assert scans_in_postgres(postgres, many_cells(12)) == few
-    assert scans_in_postgres(postgres, ward.protocol()) == {"subjects": 18, "events": 7, "scores": 9}
+    assert scans_in_postgres(postgres, ward.protocol()) == {"subjects": 16, "events": 6, "scores": 9}
 
 
 def test_postgres_values_arrive_unchanged(postgres):
