@@ -39,12 +39,9 @@ create or replace temp macro lm_newest(x, t) as arg_max_null(x, t);
 -- Whether two lists hold the same items, in any order.
 create or replace temp macro lm_same_items(a, b) as list_has_all(a, b) and list_has_all(b, a);
 
--- One row, which DuckDB's planner takes for a hundred.
-create or replace temp macro lm_seemingly_many() as table select 1 as lm_one from range(100) limit (select 1);
-
--- The same table, which the planner now takes for the large side of its next join. Inside one long query it has
--- only guesses, and would otherwise build a hash table of millions of rows to look up a few thousand.
-create or replace temp macro lm_as_large(large_table) as table
-select large.* from query_table(large_table) as large cross join lm_seemingly_many() as hint
--- This adds no row. It keeps the planner from moving the hint past that next join.
-union all by name (select 1 as lm_fence from range(100000000) limit (select 0));
+-- The same table, which DuckDB's planner now takes to have n_rows more. Inside one long query it has only guesses, and
+-- would otherwise build a hash table of millions of rows to look up a few thousand.
+create or replace temp macro lm_as_large(large_table, n_rows) as table
+(select 1 as lm_never_there from range(n_rows) limit (select 0))
+union all by name
+select large.* from query_table(large_table) as large;

@@ -7,27 +7,27 @@ create or replace temp macro lm_gives_points(model_name, points) as lm_is_in(mod
 create or replace temp macro lm_is_bad_risk(p, model_name, points) as
     case when lm_gives_points(model_name, points) then p - p <> 0 else p - p + p not between 0 and 1 end;
 
--- Adds `fault` and `example`, for lm_faults. Reads: lm_label_predictions.
+-- Adds `fault`. Reads: lm_label_predictions.
 -- A rule about one prediction goes here. The coded rows carry the verdict, which spares every route a second scan.
 create or replace temp macro lm_mark_predictions(labelled_table, points, has_as_of) as table
-with lm_judged_predictions as not materialized (
-    select
-        predictions.*,
-        case
-            when predictions.subject_id is null then 'empty:predictions.subject_id'
-            when lm_is_bad_risk(predictions.risk, predictions.model, points) then 'risk_range:predictions.risk'
-            when has_as_of and predictions.as_of > lm_cutoff(predictions.landmark, predictions.horizon) then 'future:predictions.as_of'
-        end as fault
-    from query_table(labelled_table) as predictions
-)
-
 select
-    judged.*,
-    case when judged.fault is not null then
-        'subject ' || lm_show(judged.subject_id) || ', landmark ' || lm_show(judged.landmark) || ', risk ' || lm_show(judged.risk)
-            || coalesce(', as of ' || cast(judged.as_of as varchar), '')
+    predictions.*,
+    case
+        when predictions.subject_id is null then 'empty:predictions.subject_id'
+        when lm_is_bad_risk(predictions.risk, predictions.model, points) then 'risk_range:predictions.risk'
+        when has_as_of and predictions.as_of > lm_cutoff(predictions.landmark, predictions.horizon) then 'future:predictions.as_of'
+    end as fault
+from query_table(labelled_table) as predictions;
+
+-- For lm_faults. Reads: lm_mark_predictions.
+create or replace temp macro lm_prediction_faults(marked_table) as table
+select
+    marked.fault,
+    case when marked.fault is not null then
+        'subject ' || lm_show(marked.subject_id) || ', landmark ' || lm_show(marked.landmark) || ', risk ' || lm_show(marked.risk)
+            || coalesce(', as of ' || cast(marked.as_of as varchar), '')
     end as example
-from lm_judged_predictions as judged;
+from query_table(marked_table) as marked;
 
 -- Reads: (subject_id, series). Grouping by subject alone is several times as fast as by both. Each series is a bit
 -- of the subject's mask, so a repeat makes the sum of the bits differ from their union.
@@ -63,7 +63,7 @@ select * from lm_faults('lm_torn_risks');
 -- One row: the predictions in use whose subject has no history.
 create or replace temp macro lm_strangers(risks_table, stays_table) as table
 select count(*) as n, count(risks.risk) as n_risks, lm_show(min(risks.subject_id)) as example
-from lm_as_large(risks_table) as risks
+from lm_as_large(risks_table, 10000000000) as risks
 where not exists (select 1 from query_table(stays_table) as stays where stays.subject_id = risks.subject_id);
 
 create or replace temp macro lm_no_strangers() as table select 0 as n, 0 as n_risks, '' as example;

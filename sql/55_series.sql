@@ -94,13 +94,13 @@ lm_shared_rows as (
 )
 
 select coded.validated_cell as cell, risks.model_number, coded.outcome, coded.elapsed, risks.risk, coded.stratum, coded.unit, columns('^(level|own)_')
-from lm_as_large('lm_shared_risks') as risks
+from lm_as_large('lm_shared_risks', 10000000000) as risks
 inner join lm_shared_rows as coded on coded.subject_id = risks.subject_id and coded.cell = risks.cell;
 
 -- One row per evaluable subject, cell and model.
 create or replace temp macro lm_rows_by_model(coded_table, paired_table, models_table, is_pooled) as table
 select models.cell, models.model_number, coded.outcome, coded.elapsed, coded.risk, coded.stratum, coded.unit, columns('^(level|own)_')
-from lm_as_large(coded_table) as coded
+from lm_as_large(coded_table, 10000000000) as coded
 inner join query_table(models_table) as models on models.cell = lm_validated_cell(coded.cell, coded.position, is_pooled)
 where coded.status = lm_evaluable() and models.n_models = 1
 union all

@@ -321,6 +321,8 @@ lm_labelled_predictions as not materialized (
 
 lm_marked_predictions as not materialized (select * from lm_mark_predictions('lm_labelled_predictions', points, has_as_of)),
 
+lm_faulty_predictions as not materialized (select * from lm_prediction_faults('lm_marked_predictions')),
+
 lm_prediction_keys as not materialized (select labelled.subject_id, labelled.series from lm_labelled_predictions as labelled),
 
 lm_predictions_risks as not materialized (select * from lm_predicted_risks('lm_marked_predictions')),
@@ -457,7 +459,7 @@ lm_any_model_paired as not materialized (select * from lm_any_models('lm_risks',
 
 lm_paired as not materialized (select * from query_table('lm_' || pairing || '_model_paired')),
 
-lm_large_paired as not materialized (select * from lm_as_large('lm_paired')),
+lm_large_paired as not materialized (select * from lm_as_large('lm_paired', 10000000000)),
 
 lm_probing_risks as not materialized (select * from query_table(if(is_one_query, 'lm_large_paired', 'lm_paired'))),
 
@@ -523,7 +525,7 @@ lm_stored_rows as materialized (select * from lm_narrow_rows('lm_rows', estimate
 -- Whether any prediction is faulty, or did not become a row.
 lm_doubts as materialized (select * from lm_doubt('lm_stored_rows', 'lm_survey', is_pooled) limit 1),
 
-lm_doubted_predictions as not materialized (select * from lm_faults_if_in_doubt('lm_marked_predictions', 'lm_doubts')),
+lm_doubted_predictions as not materialized (select * from lm_faults_if_in_doubt('lm_faulty_predictions', 'lm_doubts')),
 
 lm_doubted_risks as not materialized (select * from lm_if_in_doubt('lm_predictions_risks', 'lm_doubts')),
 
@@ -538,7 +540,7 @@ lm_faulty_rows as not materialized (select * from lm_faults_if_in_doubt('lm_rows
 
 lm_predictions_findings as (
     select * from lm_survey_findings
-    union all select * from lm_faults(if(is_one_query, 'lm_doubted_predictions', 'lm_marked_predictions'))
+    union all select * from lm_faults(if(is_one_query, 'lm_doubted_predictions', 'lm_faulty_predictions'))
     union all select * from lm_check_unique_predictions('lm_keys_in_use')
 ),
 

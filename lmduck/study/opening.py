@@ -17,7 +17,7 @@ from lmduck.study.targets import resolve_targets
 from lmduck.study.times import Timeline
 
 # The coded rows can show that these would find nothing, which spares two scans of the predictions.
-PREDICTION_CHECKS = ("lm_marked_predictions", "lm_check_unique_predictions")
+PREDICTION_CHECKS = ("lm_faulty_predictions", "lm_check_unique_predictions")
 _SURVEY_FINDINGS = ("lm_cell_findings", "lm_survey_findings")
 _LABELS = ("landmark", "horizon", "model", "from_state", "to_state")
 
