@@ -130,9 +130,3 @@ class AlertLog:
                 fired = self.fired(model, plan.cutoff(threshold))
                 columns.arrays[f"alert_{model}_{threshold}"] = fired.map(_flags, lengths).kept()
                 columns.episodes[f"lead_{model}_{threshold}"] = self._lead_times(fired)
-
-
-def mark_alerts(plan: Plan, cell: Cell, columns: Columns) -> None:
-    """Unless that was done: first for the whole pool, whose subgroups then inherit the marks."""
-    if plan.alerts and "is_last" not in columns.arrays:
-        AlertLog(plan, cell, columns).mark()

@@ -53,6 +53,12 @@ def _count(n: int) -> Statistic:
     return Statistic(slice(0), lambda _: (float(n), None))
 
 
+def _n_distinct(numbers: Ints) -> int:
+    is_seen = np.zeros(numbers.max() + 1, bool)
+    is_seen[numbers] = True
+    return int(np.count_nonzero(is_seen))
+
+
 def _rows(flags: Parts[Any]) -> Parts[Ints]:
     return flags.map(np.flatnonzero).kept()
 
@@ -81,7 +87,7 @@ class _Series:
 
     def n_subjects(self) -> Statistic:
         # No two parts share a subject.
-        return _count(self.risk_set.columns["member"].map(np.bincount).count_nonzero())
+        return _count(self.risk_set.columns["member"].map(_n_distinct).total())
 
     def n_events(self) -> Statistic:
         return _count(self._events().size())

@@ -24,9 +24,7 @@ class KaplanMeier(Fitted):
 
     @cached_property
     def weights(self) -> Parts[Floats]:  # type: ignore[override]
-        weights = self._weights(self._n_censored, self._n_going_on)
-        # Looking them up by step costs less than keeping them.
-        return weights.kept() if self.spells.has_changes else weights
+        return self._weights(self._n_censored, self._n_going_on).kept()
 
     def _sizes(self, counts: Parts[Floats] | None) -> tuple[Floats, Floats]:
         """How many are censored at each step, and how many go on."""

@@ -22,7 +22,7 @@ _MOST_POOLED_BYTES_HELD = 800_000_000
 # Larger batches are built in fresh memory, which is slow.
 _ROWS_A_BATCH = 1 << 17
 # Memory for the temporary arrays of such a part is used again for the next.
-_ROWS_A_PART = 1 << 20
+_ROWS_A_PART = 1 << 19
 _MOST_PARTS = 127
 _MOST_SCANS = 32
 _BYTES_A_PART_IN_USE = 150_000_000
@@ -137,7 +137,8 @@ class CodedRows:
         rows = self._held or self._sorted(self.query(range(numbers[0], numbers[-1] + 1)), on_disk)
         # A pool's parts must hold whole subjects, so it is cut only as it arrives.
         is_cut = self.is_in_parts and not self._cohort.protocol.is_pooled
-        return rows.cells(numbers, self.columns, _ROWS_A_PART if is_cut else inf)
+        # A single landmark has fewer arrays to a row.
+        return rows.cells(numbers, self.columns, 2 * _ROWS_A_PART if is_cut else inf)
 
     def counts(self) -> pa.Table:
         """`n_alike` by `row_key` and subgroup, and in a pooled run by subject and episode."""

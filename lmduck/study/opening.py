@@ -134,7 +134,7 @@ def _build(protocol: Protocol, inputs: dict[str, Typed], checks: Checks, chain: 
     chains = [binding.bind_target(chain, protocol, target) for target in targets]
     for own in chains:
         checks.start(own, "lm_data_findings", postponing=PREDICTION_CHECKS, sharing=_SURVEY_FINDINGS)
-        own["lm_stay_fates"]
+        own["lm_spans" if protocol.is_pooled else "lm_stay_fates"]
     absorbing = sorted(name for name, is_absorbing in states().items() if is_absorbing)
     checks.settle()
     _note_inputs(protocol, inputs, checks, chain, absorbing)
