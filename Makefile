@@ -29,6 +29,7 @@ lint: $(VENV)/installed-lint
 	$(BIN)/mypy
 
 benchmark: $(VENV)/installed-benchmark
+	$(BIN)/python benchmarks/targets.py
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/features.py
 

@@ -17,8 +17,6 @@ from timing import MAIN_METRICS, WARD_LANDMARKS, best_of, header, hourly_job, ma
 import lmduck
 from lmduck.catalogue import METRICS
 
-PEER_REPLICATES = 20
-
 
 def ours(keys: dict[str, Any]) -> tuple[float, peers.Answers]:
     seconds, result = best_of(lambda: lmduck.validate(**keys))
@@ -26,60 +24,44 @@ def ours(keys: dict[str, Any]) -> tuple[float, peers.Answers]:
     return seconds, {landmark: (found[landmark, "auc"], found[landmark, "brier"]) for landmark, _ in found}
 
 
+def largest_difference(own: peers.Answers, theirs: peers.Answers, within: float) -> float:
+    gap = max(abs(a - b) for landmark in own for a, b in zip(own[landmark], theirs[landmark], strict=True))
+    assert gap < within, f"The peer disagrees by {gap}"
+    return gap
+
+
 def report(
     job: str, peer: str, own: tuple[float, peers.Answers], theirs: tuple[float, peers.Answers], within: float
 ) -> None:
-    gap = max(abs(a - b) for landmark in own[1] for a, b in zip(own[1][landmark], theirs[1][landmark], strict=True))
-    assert gap < within, f"{peer} disagrees by {gap}"
+    gap = largest_difference(own[1], theirs[1], within)
     row(job, peer, f"{own[0]:.3g}", f"{theirs[0]:.3g}", f"{theirs[0] / own[0]:.1f}x", f"{gap:.0e}")
-
-
-def against_hourly_peer(folder: Path) -> None:
-    keys = hourly_job(folder)
-    seconds, result = best_of(lambda: lmduck.validate(**keys))
-    found = {each["metric"]: each["estimate"] for each in result.metrics.to_pylist()}
-    theirs, answers = best_of(lambda: peers.hourly(folder, 12, keys["thresholds"][0], keys["alerts"]["snooze"]))
-    gap = max(abs(found[metric] - value) for metric, value in answers.items())
-    assert gap < 1e-3, f"scikit-learn disagrees by {gap}"
-    cells = f"{seconds:.3g}", f"{theirs:.3g}", f"{theirs / seconds:.1f}x", f"{gap:.0e}"
-    row(f"{found['n_evaluable'] / 1e6:.1f} million hourly scores, pooled, with alerts", "pandas + scikit-learn", *cells)
 
 
 def against_peers(base: Shape, rscript: str | None) -> None:
     header(["Job", "Peer", "lmduck (s)", "Peer (s)", "As fast", "Largest difference"])
+    folder = generate.cohort(replace(base, shuffled=True))
+    own = ours(main_job(folder))
+    report("Main job", "scikit-survival", own, best_of(partial(peers.scikit_survival, folder)), 1e-2)
+    if rscript:
+        report("Main job", "riskRegression", own, peers.risk_regression(folder, rscript), 1e-3)
+    seconds = best_of(partial(peers.floor, folder))[0]
+    row("Main job", "Scan and join only", f"{own[0]:.3g}", f"{seconds:.3g}", f"{seconds / own[0]:.2f}x", "")
+
     # Peers treat a censoring at exactly the horizon as a loss, so they agree exactly only without ties.
     jobs = [
-        ("Main job", replace(base, shuffled=True), {}, 1e-3),
         ("Rows in order, dense ids", base, {}, 1e-3),
         ("All-distinct times", replace(base, distinct_times=True), {}, 1e-6),
         ("Text ids", replace(base, text_ids=True), {}, 1e-3),
         ("Every default metric", base, {"metrics": None}, 1e-3),
-        ("10,000 subjects", replace(base, n=10_000), {}, 1e-2),
     ]
     for job, shape, keys, within in jobs:
         folder = generate.cohort(shape)
         own = ours(main_job(folder, **keys))
         report(job, "pandas + comprisk", own, best_of(lambda folder=folder: peers.comprisk(folder)), within)
-        if job == "Main job":
-            report(job, "scikit-survival", own, best_of(lambda folder=folder: peers.scikit_survival(folder)), 1e-2)
-            if rscript:
-                report(job, "riskRegression", own, peers.risk_regression(folder, rscript), within)
-            seconds = best_of(lambda folder=folder: peers.floor(folder))[0]
-            row(job, "Scan and join only", f"{own[0]:.3g}", f"{seconds:.3g}", f"{seconds / own[0]:.2f}x", "")
 
-    against_hourly_peer(generate.hourly(base.n // 10))
     folder = generate.ward(base.n // 5)
     theirs = best_of(lambda: peers.merge_asof(folder, WARD_LANDMARKS, 72, 12))
     report("Log of 20 scores an encounter", "merge_asof + comprisk", ours(ward_job(folder)), theirs, 1e-2)
-
-    folder = generate.cohort(replace(base, landmarks=1))
-    own = ours(main_job(folder, uncertainty={"method": "bootstrap"}))
-    plain, resampled = (
-        best_of(lambda count=count: peers.comprisk(folder, count), runs=2) for count in (0, PEER_REPLICATES)
-    )
-    # All of lmduck's time counts, but only the replicates of the peer's.
-    theirs = (resampled[0] - plain[0]) * 1000 / PEER_REPLICATES, resampled[1]
-    report("1,000 replicates, one landmark", f"comprisk (from {PEER_REPLICATES})", own, theirs, 1e-3)
 
 
 def against_itself(base: Shape) -> None:
@@ -104,7 +86,19 @@ def against_itself(base: Shape) -> None:
     ]
     hourly = hourly_job(generate.hourly(base.n // 10))
     monitor = {"every": "month", "baseline": [date(2024, 1, 1), date(2024, 4, 1)]}
-    pairs.append(("Hourly scores", hourly, {"Monitoring 24 months": lambda: hourly | {"monitor": monitor}}))
+    late = "select *, time + to_seconds(hash(subject_id, time) % 600) as available"
+    two = "select *, unnest(['a', 'b']) as model"
+
+    def reading(columns: str) -> dict[str, Any]:
+        return hourly | {"scores": {"query": f"{columns} from '{hourly['scores']['source']}'", "max_age": 12}}
+
+    variants = {
+        "Monitoring 24 months": lambda: hourly | {"monitor": monitor},
+        "Each score available up to 10 minutes later": partial(reading, late),
+        "Two models": partial(reading, two),
+        "An hourly grid of landmarks": lambda: hourly | {"landmarks": {"every": 1}},
+    }
+    pairs.append(("Hourly scores", hourly, variants))
     for name, keys, others in pairs:
         reference = best_of(partial(lmduck.validate, **keys))[0]
         for job, make in others.items():

@@ -2,7 +2,6 @@
 
 import argparse
 import gzip
-import json
 import shutil
 import subprocess
 import sys
@@ -17,7 +16,7 @@ import generate
 import pandas as pd
 import polars as pl
 from generate import Shape
-from timing import best_of, header, hourly_job, main_job, row, ward_job
+from timing import best_of, command_for, header, hourly_job, main_job, row, ward_job
 
 import lmduck
 
@@ -119,12 +118,6 @@ def features(n: int) -> dict[str, Callable[[], Keys | None]]:
     }
 
 
-def toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {toml(each)}" for key, each in value.items()) + "}"
-    return json.dumps(value)
-
-
 def in_python(keys: Keys, out: str) -> Callable[[], Any]:
     return lambda: lmduck.validate(**keys).write(out) if "report" in keys else lmduck.validate(**keys)
 
@@ -132,8 +125,7 @@ def in_python(keys: Keys, out: str) -> Callable[[], Any]:
 def on_command_line(keys: Keys, out: str) -> Callable[[], Any] | None:
     if not isinstance(keys.get("predictions", ""), str):
         return None
-    settings = [f"--set={key}={toml(value)}" for key, value in keys.items() if value is not None]
-    command = [sys.executable, "-m", "lmduck", "validate", *settings, *["--out", out] * ("report" in keys)]
+    command = [*command_for(keys), *["--out", out] * ("report" in keys)]
     return lambda: subprocess.run(command, check=True, capture_output=True)
 
 

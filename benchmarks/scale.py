@@ -1,17 +1,17 @@
-"""Time and peak memory of the command as extracts grow: `python benchmarks/scale.py`. Needs 3 GB of disk."""
+"""Time and peak memory of the command on large extracts: `python benchmarks/scale.py`. Needs 15 GB of disk."""
 
 import os
 import subprocess
-import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
 
 import generate
-import pyarrow.parquet as pq
 from generate import Shape
-from timing import header, row
-
-SIZES = [Shape(1_000_000), Shape(10_000_000, landmarks=13)]
+from timing import command_for, header, hourly_job, main_job, row
 
 
 def measured(command: list[str]) -> tuple[float, float]:
@@ -23,17 +23,28 @@ def measured(command: list[str]) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
 
 
+def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
+    """A child's peak memory starts from its parent's, so the parent must be small."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as elsewhere:
+        return elsewhere.submit(work, *arguments).result()
+
+
+def main() -> None:
+    def cohort(shape: Shape, **keys: Any) -> dict[str, Any]:
+        return main_job(in_new_process(generate.cohort, shape), **keys)
+
+    scores: Path = in_new_process(generate.hourly, 1_220_000)
+    jobs = {
+        "4 million predictions": cohort(Shape(1_000_000), metrics=None),
+        "106 million predictions": cohort(Shape(10_000_000, landmarks=13), metrics=None),
+        "101 million hourly scores, with alerts": hourly_job(scores, metrics=None),
+        'The same with `memory_limit = "2GB"`': hourly_job(scores, metrics=None, memory_limit="2GB"),
+    }
+    header(["Job", "Seconds", "Peak GB"])
+    for job, keys in jobs.items():
+        seconds, peak = in_new_process(measured, command_for(keys))
+        row(job, f"{seconds:.3g}", f"{peak:.2f}")
+
+
 if __name__ == "__main__":
-    header(["Subjects", "Landmarks", "Predictions", "Metrics", "Seconds", "Peak GB"])
-    for shape in SIZES:
-        # In another process, since a child's peak memory starts from its parent's.
-        with ProcessPoolExecutor(1) as elsewhere:
-            folder = elsewhere.submit(generate.cohort, shape).result()
-        n_rows = pq.read_metadata(folder / "predictions.parquet").num_rows
-        command = [sys.executable, "-m", "lmduck", "validate", "--set=target.event=1"]
-        command += [f"--{name}={folder / name}.parquet" for name in ("followup", "predictions")]
-        for metrics, settings in (("The main job's", ['--set=metrics=["observed","auc","brier"]']), ("Default", [])):
-            seconds, peak = measured(command + settings)
-            row(
-                f"{shape.n:,}", shape.landmarks, f"{n_rows / 1e6:.0f} million", metrics, f"{seconds:.1f}", f"{peak:.2f}"
-            )
+    main()

@@ -1,5 +1,7 @@
 """What the benchmarks share."""
 
+import json
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable
@@ -53,6 +55,17 @@ def hourly_job(folder: Path, **keys: Any) -> dict[str, Any]:
         )
         | keys
     )
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_toml(each)}" for key, each in value.items()) + "}"
+    return json.dumps(value)
+
+
+def command_for(keys: dict[str, Any]) -> list[str]:
+    settings = [f"--set={key}={_toml(value)}" for key, value in keys.items() if value is not None]
+    return [sys.executable, "-m", "lmduck", "validate", *settings]
 
 
 def row(*cells: object) -> None:
