@@ -158,9 +158,11 @@ def add_over_subjects(risk_set: RiskSet, into: Estimates) -> None:
                 into.boundaries[model, index] = effective_number(unit_totals(risk_set, weights, statistic.rows)), 1
     for index, by_position in by_quantity.items():
         stacked = np.stack(list(by_position.values()))
-        unit, totals = None if risk_set.unit is None else risk_set.unit.joined(), stacked
+        unit: Ints | None
         if plan.units and gathers(risk_set):
             unit, totals = np.arange(plan.units.n), plan.units.centred(stacked)
+        else:
+            unit, totals = None if risk_set.unit is None else risk_set.unit.joined(), stacked
         add_unit_covariance(
             models, into, whole((unit, totals)), np.eye(len(models))[:, None, list(by_position)], [index]
         )
