@@ -197,7 +197,7 @@ def test_a_spark_script_names_a_problem_and_leaves_only_its_result(spark, form):
         "CDM.FollowUp",
         'Cdm."Ward.Stays"',
         {"query": "select * from CDM.FollowUp where Subject_ID is not null"},
-        {"query": "select * from lm_as_large('CDM.FollowUp') as Stays"},
+        {"query": "select * from lm_as_large('CDM.FollowUp', 1000) as Stays"},
     ],
 )
 def test_the_printed_query_reads_the_table_that_a_run_reads(postgres, followup):
