@@ -7,6 +7,7 @@ from support import table
 from test_engines import postgres, spark  # noqa: F401
 
 from lmduck.engines.dialect import translate
+from lmduck.findings import InputError
 
 pytestmark = pytest.mark.engines
 
@@ -52,3 +53,8 @@ def test_meds(server):
     assert answer(server, "name, value", "lm_meds_measurements('no_values')") == []
     subjects = "lm_meds_subjects('no_values', 'ADM%', '2024-01-02')"
     assert answer(server, 'death, cast("end" as varchar)', subjects) == [(now, "2024-01-02 23:59:59.999999")]
+
+
+def test_a_macro_with_an_argument_missing_is_refused():
+    with pytest.raises(InputError, match="in order: events_table, origin_code, data_end"):
+        translate("select * from lm_meds_subjects('events', 'ADMISSION%')", "postgres")

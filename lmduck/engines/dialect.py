@@ -9,6 +9,7 @@ import sqlglot
 from sqlglot import exp
 
 from lmduck.engines import macros
+from lmduck.findings import InputError
 
 # PostgreSQL cannot estimate derived tables, and would pick quadratic joins and needless compilation.
 # With its default of 4 MB, every large join and sort would go to disk.
@@ -137,6 +138,8 @@ def _expanded(node: exp.Expr, dialect: str) -> exp.Expr | None:
         body = sqlglot.parse_one(str(_constant(function.expressions[0])), "duckdb")
     elif name in macros.definitions():
         parameters, definition = _macro(name, dialect)
+        if len(function.expressions) != len(parameters):
+            raise InputError(f"`{name}` takes these arguments, in order: {', '.join(parameters)}.")
         arguments = dict(zip(parameters, function.expressions, strict=True))
         holder = exp.Paren(this=definition.copy())
         for column in list(holder.find_all(exp.Column)):
