@@ -67,10 +67,14 @@ class AlertLog:
         return self._greatest(self._columns["episode"].take(true), self._columns["elapsed"].take(true), 0.0)
 
     def _caught(self, fired: Parts[Ints]) -> Flags:
-        return self._lead_times(fired).take(self._of_events("episode")) > 0
+        return self._lead_times(fired).take(self._event_episodes) > 0
 
     def _of_events(self, name: str) -> np.ndarray:
         return np.asarray(self._columns[name].take(self._events).joined())
+
+    @cached_property
+    def _event_episodes(self) -> Ints:
+        return self._of_events("episode")
 
     @cached_property
     def _event_counts(self) -> Floats:
@@ -99,8 +103,8 @@ class AlertLog:
     def highest_catching(self, model: int, share: float) -> float | None:
         """Bisection would not do: a lower threshold can catch fewer, if an early alert silences a true one.
 
-        A missed event stays missed until the threshold falls to one of its subject's risks, and to that of a row that
-        precedes it. So the threshold falls, each time, until enough of them could have been caught.
+        A missed event can be caught only once the threshold is down to both its subject's next lower risk and the
+        highest risk within a horizon before it. Each step lowers it just so far that enough missed events could be.
         """
         has_event = _flags(self._of_events("member"), self._n_episodes)
         if not has_event.any():
@@ -108,7 +112,7 @@ class AlertLog:
         own = self._columns.take(self._columns["member"].look_up(has_event).map(np.flatnonzero).kept())
         log, risk = AlertLog(self._plan, self._cell, own), own[f"risk_{model}"]
         counts, subject, is_true = log._event_counts, log._of_events("member"), own["outcome"] == TARGET
-        reach = log._greatest(own["episode"][is_true], risk[is_true], -np.inf).take(log._of_events("episode"))
+        reach = log._greatest(own["episode"][is_true], risk[is_true], -np.inf).take(log._event_episodes)
         threshold = np.inf
         while threshold > -np.inf:
             is_missed = ~log._caught(log.fired(model, threshold))
