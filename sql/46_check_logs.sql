@@ -14,16 +14,20 @@ with lm_marked_log as not materialized (
             when input_name = 'scores' and lm_is_bad_risk(entries.risk, entries.name, points) then 'risk_range:risk'
             when stops.subject_id is null then 'unknown_subject:subject_id'
         end as fault,
+        case when entries.time < 0 then entries.subject_id end as early_subject,
         entries.subject_id, entries.time, entries.value, stops.last_stop
     from query_table(log_table) as entries
-    left join query_table(last_stops_table) as stops on stops.subject_id = entries.subject_id
+    -- Grouped again, since PostgreSQL would otherwise not know that the ids are unique, and would hash the log.
+    left join (
+        select stops.subject_id, max(stops.last_stop) as last_stop from query_table(last_stops_table) as stops group by stops.subject_id
+    ) as stops on stops.subject_id = entries.subject_id
 ),
 
 -- Subjects with an entry before their origin are kept apart, to be counted.
 lm_log_counts as (
     select
         marked.fault,
-        case when marked.time < 0 then marked.subject_id end as early_subject,
+        marked.early_subject,
         count(*) as n,
         min(case when marked.fault is not null then
             'subject ' || lm_show(marked.subject_id) || ', time ' || lm_show(marked.time) || ', value ' || lm_show(marked.value)
@@ -34,7 +38,7 @@ lm_log_counts as (
         max(marked.time) as latest,
         min(marked.time) as earliest
     from lm_marked_log as marked
-    group by marked.fault, case when marked.time < 0 then marked.subject_id end
+    group by marked.fault, marked.early_subject
 ),
 
 lm_log_totals as materialized (

@@ -12,18 +12,25 @@ from lmduck.engines import macros
 from lmduck.findings import InputError
 
 # PostgreSQL cannot estimate derived tables, and would pick quadratic joins and needless compilation.
-# With its default of 4 MB, every large join and sort would go to disk.
+# With its default of 4 MB, every large join and sort would go to disk. It overrates the cost of passing a row between
+# workers. A shared hash table would outgrow the 64 MB of shared memory that a container has by default.
 POSTGRES_SETTINGS = (
     "enable_nestloop = off",
     "enable_mergejoin = off",
     "jit = off",
+    "parallel_tuple_cost = 0.001",
+    "enable_parallel_hash = off",
     "work_mem = '64MB'",
     "timezone = 'UTC'",
 )
 # Spark resolves about one level of subqueries in each pass, and by default gives up after 100.
 SETTINGS = {"duckdb": (), "postgres": POSTGRES_SETTINGS, "spark": ("spark.sql.analyzer.maxIterations = 1000",)}
-# PostgreSQL would work out a column that calls one of these again wherever it is used. The last marks `status`.
-_COSTLY = ("lm_elapsed", "lm_bin", "lm_stale_prediction")
+# PostgreSQL does not merge a subquery with this offset into its reader, yet still drops its unused columns. Without the
+# quotes it would be a cast, which rules out a parallel plan.
+NO_OFFSET = "'0'"
+# PostgreSQL would work out a column that calls one of these again wherever it is used, and misjudge how many values it
+# has. The last marks `status`.
+_COSTLY = ("lm_elapsed", "lm_bin", "lm_is_bad_risk", "lm_stale_prediction")
 
 # The macros that an engine must spell in its own way. Its session's zone is UTC.
 _OWN_SPELLINGS = {
@@ -42,7 +49,8 @@ _OWN_SPELLINGS = {
         "lm_as_large": "select * from query_table(large_table) as large",
         "lm_each": "lm_verbatim_generate_series(cast(low as integer), cast(high as integer))",
         "lm_item": "lm_subscript(items, place)",
-        "lm_newest": "lm_subscript(array_agg(x order by t desc nulls last), 1)",
+        # An aggregate with `order by` would set up a sort for each group.
+        "lm_newest": "lm_subscript(array_agg(x), lm_verbatim_array_position(array_agg(t), max(t)))",
         "lm_same_items": "cast(a as text[]) @> cast(b as text[]) and cast(b as text[]) @> cast(a as text[])",
     },
     "spark": {
@@ -106,11 +114,10 @@ def _inlined(tree: exp.Expr, dialect: str) -> exp.Expr:
 
 
 def _fence_costly_columns(tree: exp.Expr) -> None:
-    """PostgreSQL does not merge a subquery that has `offset 0` into its reader, yet still drops its unused columns."""
     for function in tree.find_all(exp.Anonymous):
         select = function.parent_select if _function(function) in _COSTLY else None
         if select and not select.args.get("offset") and not isinstance(select.parent, exp.SetOperation):
-            select.set("offset", exp.Offset(expression=exp.Literal.number(0)))
+            select.set("offset", exp.Offset(expression=exp.var(NO_OFFSET)))
 
 
 def _constant(node: exp.Expr) -> str | bool:
@@ -254,7 +261,7 @@ def _for_postgres(node: exp.Expr) -> exp.Expr | None:
     if isinstance(node, exp.Select) and node.args.get("group"):
         return _declared_unique(node)
     if isinstance(node, exp.ArgMin):
-        return _template("(array_agg(x order by y nulls last))[1]", "postgres", x=node.this, y=node.expression)
+        return _template("(array_agg(x))[array_position(array_agg(y), min(y))]", "postgres", x=node.this, y=node.expression)
     if isinstance(node, exp.IgnoreNulls) and isinstance(node.this, exp.AnyValue):
         # PostgreSQL 15 has no any_value, and no max of a boolean.
         return _template("(array_agg(x) filter (where x is not null))[1]", "postgres", x=node.this.this)

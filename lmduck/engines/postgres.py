@@ -51,7 +51,7 @@ class PostgresEngine(Warehouse):
 
     def _store(self, name: str, sql: str) -> None:
         """A query that reads it twice stores it. One that reads it once works out only the columns that it uses."""
-        self._lazy[name] = f"(select * from ({sql}) as kept offset 0)"
+        self._lazy[name] = f"(select * from ({sql}) as kept offset {dialect.NO_OFFSET})"
 
     def _fetch(self, sql: str) -> pa.Table:
         """`copy` spares making a Python object of every value and, unlike a cursor, allows a parallel plan."""
