@@ -95,6 +95,8 @@ def _macro(name: str, dialect: str) -> tuple[list[str], exp.Expr]:
     assert header
     own = _OWN_SPELLINGS.get(dialect, {}).get(name)
     body = sqlglot.parse_one(own, dialect) if own else sqlglot.parse_one(header[3], "duckdb")
+    # A scalar macro reads the same wherever it is called, so those within it are written out once.
+    body = body if header[2] else _inlined(body, dialect)
     return re.findall(r"(?:^|,)\s*(\w+)", header[1]), body
 
 
@@ -158,7 +160,6 @@ def _expanded(node: exp.Expr, dialect: str) -> exp.Expr | None:
         return None
     if is_table:
         return exp.Subquery(this=_inlined(body, dialect), alias=alias or exp.TableAlias(this=exp.to_identifier(name)))
-    body = _inlined(body, dialect)
     return body if isinstance(body, exp.Func) and not isinstance(body, exp.Binary) else exp.Paren(this=body)
 
 
@@ -166,9 +167,10 @@ def _drop_unread_ctes(tree: exp.Expr) -> None:
     """DuckDB never looks at them, so they may name a table that does not exist."""
     for clause in list(tree.find_all(exp.With)):
         assert clause.parent
+        reads = Counter(table.name for table in clause.parent.find_all(exp.Table))
         for cte in reversed(list(clause.expressions)):
-            if not any(table.name == cte.alias for table in clause.parent.find_all(exp.Table)):
-                cte.pop()
+            if not reads[cte.alias]:
+                reads.subtract(table.name for table in cte.pop().find_all(exp.Table))
         if not clause.expressions:
             clause.pop()
 
