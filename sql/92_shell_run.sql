@@ -239,7 +239,7 @@ lm_result as (from lm_chain(
     unit_columns := 'columns(''^of_history_(?:row|subject)_cluster$'') as unit_key, columns(''^of_history_(?:row|subject)_cluster$'') as unit_text, 0 as unit_stratum',
     checks_units := cluster_name is not null,
     measurement_columns := 'value as of_measurement_0',
-    has_single_stays := shape = 'followup' and target_clock = 'origin',
+    has_single_stays := (shape = 'followup' or (shape = 'subjects' and events_source is null and target_kind = 'direct')) and target_clock = 'origin',
     flow_ignores_ids := shape = 'followup' and target_clock = 'origin',
     flow_columns := '^of_history_row_(meets_rule|level_\d+)$',
     is_one_query := true

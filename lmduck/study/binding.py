@@ -75,6 +75,7 @@ def bind_inputs(
     named += list(protocol.thresholds) if isinstance(protocol.thresholds, dict) else []
     reads_sojourn = any(covariate.column == "sojourn" for covariate in covariates.values())
     levels_vary = any(covariates[name].input not in HISTORY_INPUTS for name in lists.names_in_groups(protocol))
+    has_only_exits = not (protocol.stays or protocol.events) and stated.kind == "direct"
     arguments: dict[str, Any] = {
         "history": "followup" if protocol.followup else "stays" if protocol.stays else "events",
         "risks": risks_label(protocol),
@@ -109,7 +110,7 @@ def bind_inputs(
         "dates": protocol.dates,
         "has_late_dates": timeline.has_moments and protocol.dates == "end_of_day",
         "is_clustered": bool(protocol.uncertainty.cluster),
-        "has_single_stays": bool(protocol.followup) and stated.clock == "origin",
+        "has_single_stays": bool(protocol.followup or has_only_exits) and stated.clock == "origin",
         "needs_sojourn": bool(
             for_rows or reads_sojourn or stated.sojourn or stated.clock == "state" or has("predictions", "sojourn")
         ),
@@ -134,6 +135,8 @@ def bind_covariates(chain: Chain, protocol: Protocol, covariates: Covariates, di
     in_flow = [covariates[name] for name in lists.names_in_flow(protocol)]
     in_units = [covariates[name] for name in lists.names_in_units(protocol)]
     is_fixed = all(covariate.input in HISTORY_INPUTS for covariate in in_flow)
+    # Follow-up times repeat a lot, while the timestamps of `subjects` do not.
+    has_alike_stays = chain.arguments["has_single_stays"] and bool(protocol.followup)
     patterns = [placeholder("followup"), *(covariate.column for covariate in in_flow)]
     return chain.given(
         [f"level_{i}" for i in range(len(divisions))],
@@ -145,7 +148,7 @@ def bind_covariates(chain: Chain, protocol: Protocol, covariates: Covariates, di
         checks_units=bool(in_units),
         units_vary=any(covariate.input not in HISTORY_INPUTS for covariate in in_units),
         flow_reads_risks=any(covariate.input in ("predictions", "scores") for covariate in in_flow),
-        flow_ignores_ids=chain.arguments["has_single_stays"] and is_fixed and not chain.arguments["has_measurements"],
+        flow_ignores_ids=has_alike_stays and is_fixed and not chain.arguments["has_measurements"],
         flow_columns=f"^({'|'.join(patterns)})$",
     )
 
