@@ -39,6 +39,9 @@ create or replace temp macro lm_newest(x, t) as arg_max_null(x, t);
 -- Whether two lists hold the same items, in any order.
 create or replace temp macro lm_same_items(a, b) as list_has_all(a, b) and list_has_all(b, a);
 
+-- More than any input has.
+create or replace temp macro lm_many_rows() as 10000000000;
+
 -- The same table, which DuckDB's planner now takes to have n_rows more. Inside one long query it has only guesses, and
 -- would otherwise build a hash table of millions of rows to look up a few thousand.
 create or replace temp macro lm_as_large(large_table, n_rows) as table

@@ -63,7 +63,7 @@ select * from lm_faults('lm_torn_risks');
 -- One row: the predictions in use whose subject has no history.
 create or replace temp macro lm_strangers(risks_table, stays_table) as table
 select count(*) as n, count(risks.risk) as n_risks, lm_show(min(risks.subject_id)) as example
-from lm_as_large(risks_table, 10000000000) as risks
+from lm_as_large(risks_table, lm_many_rows()) as risks
 where not exists (select 1 from query_table(stays_table) as stays where stays.subject_id = risks.subject_id);
 
 create or replace temp macro lm_no_strangers() as table select 0 as n, 0 as n_risks, '' as example;

@@ -85,7 +85,7 @@ select steps.*, case when not steps.runs_out then exp(steps.log_weight) end as w
 -- Adds `instant` and `weight`, which is 0 for the censored.
 create or replace temp macro lm_km_weights(risk_sets_table, steps_table) as table
 select subjects.*, steps.instant, steps.weight * cast(subjects.outcome <> lm_censored() as integer) as weight
-from lm_as_large(risk_sets_table, 1000000000000000) as subjects
+from lm_as_large(risk_sets_table, 100000 * lm_many_rows()) as subjects
 left join query_table(steps_table) as steps
     on steps.series = subjects.series and steps.stratum = subjects.stratum and steps.elapsed = subjects.elapsed;
 

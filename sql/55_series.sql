@@ -39,12 +39,12 @@ cross join query_table(subgroups_table) as subgroups
 left join query_table(counts_table) as counts
     on counts.cell = shown.cell and counts.variable = subgroups.variable and counts.level = subgroups.level;
 
--- The coded rows, narrowed for storing. estimated: a select list that gives `stratum` and `unit` and, for
--- 59_spells.sql, own_subject, own_landmark and own_sampling.
+-- The coded rows, narrowed for storing. lone_model is the number of the cell's model, if it has only one.
+-- estimated: a select list that gives `stratum` and `unit` and, for 59_spells.sql, own_subject, own_landmark and own_sampling.
 create or replace temp macro lm_narrow_rows(rows_table, estimated) as table
 select
     coded.subject_id, coded.cell, coded.status, coded.outcome, coded.elapsed, coded.of_model_risk_0 as risk, coded.stratum, coded.unit,
-    coded.is_faulty or coded.fault is not null as is_faulty,
+    cast(coded.of_model_alone as smallint) as lone_model, coded.is_faulty or coded.fault is not null as is_faulty,
     columns('^(position|member|episode|own_(subject|landmark|sampling)|level_[1-9][0-9]*)$')
 from query('select *, ' || estimated || ' from ' || rows_table) as coded;
 
@@ -80,29 +80,27 @@ select coded.subject_id, cast(coded.cell as integer) from lm_if_in_doubt(narrow_
 -- The cell that a row is validated in. In a pooled run its own `cell` is its subject's.
 create or replace temp macro lm_validated_cell(own_cell, pool, is_pooled) as cast(case when is_pooled then pool else own_cell end as integer);
 
--- Where a cell has several models, one row per evaluable subject and model. Reads: lm_one_by_one, the risks, lm_cell_models.
-create or replace temp macro lm_paired_rows(coded_table, risks_table, models_table, is_pooled) as table
-with lm_shared_cells as (select distinct models.cell from query_table(models_table) as models where models.n_models > 1),
-
-lm_shared_risks as (select risks.* from query_table(risks_table) as risks where risks.n_models > 1),
+-- Where a cell has several models, one row per evaluable subject and model. Reads: lm_one_by_one, the risks.
+create or replace temp macro lm_paired_rows(coded_table, risks_table, is_pooled) as table
+with lm_shared_risks as (select risks.* from query_table(risks_table) as risks where risks.n_models > 1),
 
 lm_shared_rows as (
-    select coded.*, shared.cell as validated_cell
+    select coded.*, lm_validated_cell(coded.cell, coded.position, is_pooled) as validated_cell
     from query_table(coded_table) as coded
-    inner join lm_shared_cells as shared on shared.cell = lm_validated_cell(coded.cell, coded.position, is_pooled)
-    where coded.status = lm_evaluable()
+    where coded.status = lm_evaluable() and coded.lone_model is null
 )
 
 select coded.validated_cell as cell, risks.model_number, coded.outcome, coded.elapsed, risks.risk, coded.stratum, coded.unit, columns('^(level|own)_')
-from lm_as_large('lm_shared_risks', 10000000000) as risks
+from lm_as_large('lm_shared_risks', lm_many_rows()) as risks
 inner join lm_shared_rows as coded on coded.subject_id = risks.subject_id and coded.cell = risks.cell;
 
 -- One row per evaluable subject, cell and model.
-create or replace temp macro lm_rows_by_model(coded_table, paired_table, models_table, is_pooled) as table
-select models.cell, models.model_number, coded.outcome, coded.elapsed, coded.risk, coded.stratum, coded.unit, columns('^(level|own)_')
-from lm_as_large(coded_table, 10000000000) as coded
-inner join query_table(models_table) as models on models.cell = lm_validated_cell(coded.cell, coded.position, is_pooled)
-where coded.status = lm_evaluable() and models.n_models = 1
+create or replace temp macro lm_rows_by_model(coded_table, paired_table, is_pooled) as table
+select
+    lm_validated_cell(coded.cell, coded.position, is_pooled) as cell, cast(coded.lone_model as integer) as model_number,
+    coded.outcome, coded.elapsed, coded.risk, coded.stratum, coded.unit, columns('^(level|own)_')
+from query_table(coded_table) as coded
+where coded.status = lm_evaluable() and coded.lone_model is not null
 union all
 select * from query_table(paired_table) as paired;
 

@@ -81,7 +81,7 @@ create or replace temp macro lm_chain(
     -- Select lists over the covariates. The macros that take them say what they must give.
     described := 'true as meets_rule, true as has_history, ''all'' as level_0',
     needed := 'cast(null as varchar) as lacking, cast(null as double) as supplied, cast(null as varchar) as supplied_as, cast(null as double) as sampling, cast(null as varchar) as sampling_as',
-    model_columns := 'risk as of_model_risk_0',
+    model_columns := 'risk as of_model_risk_0, case when n_models = 1 then model_number end as of_model_alone',
     estimated := '0 as stratum, 0 as unit',
     measurement_columns := '',
     unit_columns := '',
@@ -459,7 +459,7 @@ lm_any_model_paired as not materialized (select * from lm_any_models('lm_risks',
 
 lm_paired as not materialized (select * from query_table('lm_' || pairing || '_model_paired')),
 
-lm_large_paired as not materialized (select * from lm_as_large('lm_paired', 10000000000)),
+lm_large_paired as not materialized (select * from lm_as_large('lm_paired', lm_many_rows())),
 
 lm_probing_risks as not materialized (select * from query_table(if(is_one_query, 'lm_large_paired', 'lm_paired'))),
 
@@ -685,9 +685,9 @@ lm_findings as materialized (
 ),
 
 -- Each model's risk, where there are several.
-lm_rows_of_several as materialized (select * from lm_paired_rows('lm_counted_rows', 'lm_risks', 'lm_models', is_pooled)),
+lm_rows_of_several as materialized (select * from lm_paired_rows('lm_counted_rows', 'lm_risks', is_pooled)),
 
-lm_evaluable_rows as not materialized (select * from lm_rows_by_model('lm_counted_rows', 'lm_rows_of_several', 'lm_models', is_pooled)),
+lm_evaluable_rows as not materialized (select * from lm_rows_by_model('lm_counted_rows', 'lm_rows_of_several', is_pooled)),
 
 lm_landmark_rows as not materialized (select * from lm_long_landmark_table('lm_census', 'lm_latest_measurements')),
 
