@@ -96,21 +96,11 @@ class Columns:
         # By part, level and block.
         sizes = np.array(list(codes.map(_block_sizes, self["outcome"].map(Blocks.of), len(levels)).each()))
         ends = sizes.reshape(len(sizes), -1).cumsum(axis=1).reshape(sizes.shape)
+        largest = sizes.sum(axis=(1, 2)).max()
         joins = {
-            level: [
-                [
-                    (i, slice(ends[i, level, block] - sizes[i, level, block], ends[i, level, block]))
-                    for block in range(3)
-                    for i in own
-                ]
-                if len(own) > 1
-                else [(own[0], slice(ends[own[0], level, 2] - size, ends[own[0], level, 2]))]
-                for size, own in chunks_by_size(
-                    np.flatnonzero(counts).tolist(), counts.item, sizes.sum(axis=(1, 2)).max()
-                )
-            ]
-            for level, counts in enumerate(sizes.sum(axis=2).T)
-            if counts.any()
+            level: _joins(sizes[:, level], ends[:, level], largest)
+            for level in range(len(levels))
+            if sizes[:, level].any()
         }
         found: dict[int, dict[str, Parts[Any]]] = {level: {} for level in joins}
         for column, values in self.arrays.items():
@@ -118,6 +108,18 @@ class Columns:
             for level, own in joins.items():
                 found[level][column] = by_level.rejoined(own).kept()
         return ((levels[level], replace(self, arrays=arrays)) for level, arrays in found.items())
+
+
+def _joins(sizes: Ints, ends: Ints, largest: int) -> list[list[tuple[int, slice]]]:
+    """The pieces of each new part of one level, block after block. sizes, ends: of its rows, by old part and block."""
+    starts, counts = ends - sizes, sizes.sum(axis=1)
+
+    def pieces(parts: list[int]) -> list[tuple[int, slice]]:
+        if len(parts) == 1:  # Its blocks are in order already, so nothing need be copied.
+            return [(parts[0], slice(starts[parts[0], 0], ends[parts[0], -1]))]
+        return [(part, slice(starts[part, block], ends[part, block])) for block in range(3) for part in parts]
+
+    return [pieces(parts) for _, parts in chunks_by_size(np.flatnonzero(counts).tolist(), counts.item, largest)]
 
 
 def _block_sizes(codes: Ints, blocks: Blocks, n_levels: int) -> Ints:
