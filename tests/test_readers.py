@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 import xlsxwriter
+import xlwt
 from support import one
 
 import lmduck
@@ -128,6 +129,26 @@ def test_damaged_cells_are_refused_only_in_a_column_in_use(cells, role, message,
     with pytest.raises(lmduck.InputError, match=message):
         values(path, role)
     assert load(path, y="number")[0] == {"y": [1, 2]}
+
+
+@pytest.mark.parametrize("name", ["Données", "Данные"])
+def test_an_xls_formula_that_was_never_calculated_is_refused(name, tmp_path, monkeypatch):
+    book, path = xlwt.Workbook(), tmp_path / "f.xls"
+    book.add_sheet("Other").write(1, 0, xlwt.Formula("1+1"))
+    sheet = book.add_sheet(name)
+    for number, row in enumerate([["y", "x"], [1, 5], [2, xlwt.Formula("A3+1")]]):
+        for position, cell in enumerate(row):
+            sheet.write(number, position, cell)
+    book.save(path)
+    with pytest.raises(lmduck.InputError, match="formula with no stored result in row 3"):
+        values(path, "time", sheet=name)
+    assert load(path, options={"sheet": name}, y="number")[0] == {"y": [1, 2]}
+
+    # In a workbook that a spreadsheet program has calculated, empty text is the formula's result.
+    recalc_id = bytes.fromhex("c1010800 c1010000 548d0100")
+    monkeypatch.setattr(xlwt.BIFFRecords.UseSelfsRecord, "get", lambda _: recalc_id)
+    book.save(path)
+    assert values(path, "time", sheet=name) == [5, None]
 
 
 def test_cells_merged_across_rows_are_refused(tmp_path):

@@ -13,12 +13,13 @@ import pyarrow as pa
 from lmduck.engines.macros import missing_markers
 from lmduck.findings import InputError
 from lmduck.inputs.folders import DataFile
-from lmduck.inputs.sheet_markup import Cell, Markup, of_ods, of_xlsx
+from lmduck.inputs.sheet_markup import Cell, of_ods, of_xlsx
 from lmduck.inputs.tabular import HEADER_WITHIN, TextFile, count_filled, find_header
+from lmduck.inputs.xls_markup import of_xls
 from lmduck.protocol import Input
 
 _EXACT_BELOW = 1e15  # Excel keeps 15 digits of a number.
-_MARKUP = {".xlsx": of_xlsx, ".xlsm": of_xlsx, ".ods": of_ods}
+_MARKUP = {".xlsx": of_xlsx, ".xlsm": of_xlsx, ".xls": of_xls, ".ods": of_ods}
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,7 @@ def open_sheet(file: DataFile, given: Input, clues: str) -> TextFile:
     path = file.path
     try:
         sheet = _likely_sheet(path, given, clues)
-        read_markup = _MARKUP.get(path.suffix.lower())
-        markup = read_markup(path, sheet.name) if read_markup else Markup()
+        markup = _MARKUP[path.suffix.lower()](path, sheet.name)
     except (CalamineError, OSError, KeyError, zipfile.BadZipFile, ElementTree.ParseError) as error:
         raise InputError(f"Cannot read {path.name}: {type(error).__name__}: {error}") from None
     names = [_text(cell).strip() for cell in sheet.rows[sheet.header]]
