@@ -107,3 +107,11 @@ with lm_revived as (
 )
 
 select * from lm_faults('lm_revived');
+
+-- Reads: lm_states.
+create or replace temp macro lm_note_absorbing(states_table) as table
+select
+    'target' as input, 'absorbing' as column_name, 'absorbing' as rule, 0 as n,
+    coalesce(string_agg(states.name, ', ' order by states.name asc), 'none') as example
+from query_table(states_table) as states
+where states.is_absorbing;

@@ -15,7 +15,7 @@ with lm_marked_log as not materialized (
             when stops.subject_id is null then 'unknown_subject:subject_id'
         end as fault,
         case when entries.time < 0 then entries.subject_id end as early_subject,
-        entries.subject_id, entries.time, entries.value, stops.last_stop
+        entries.subject_id, entries.time, entries.available, entries.value, stops.last_stop
     from query_table(log_table) as entries
     -- Grouped again, since PostgreSQL would otherwise not know that the ids are unique, and would hash the log.
     left join (
@@ -35,6 +35,7 @@ lm_log_counts as (
         count(marked.last_stop) as n_known,
         count(case when marked.time > marked.last_stop then 1 end) as n_after,
         count(case when marked.time > 3 * marked.last_stop then 1 end) as n_long_after,
+        bool_or(marked.available <> marked.time) as has_delays,
         max(marked.time) as latest,
         min(marked.time) as earliest
     from lm_marked_log as marked
@@ -44,7 +45,7 @@ lm_log_counts as (
 lm_log_totals as materialized (
     select
         counts.fault, cast(sum(counts.n) as bigint) as n, min(counts.example) as example, sum(counts.n_known) as n_known,
-        cast(sum(counts.n_after) as bigint) as n_after, sum(counts.n_long_after) as n_long_after,
+        cast(sum(counts.n_after) as bigint) as n_after, sum(counts.n_long_after) as n_long_after, bool_or(counts.has_delays) as has_delays,
         count(counts.early_subject) as n_subjects_early, max(counts.latest) as latest, min(counts.earliest) as earliest
     from lm_log_counts as counts
     group by counts.fault
@@ -67,7 +68,9 @@ union all
 select input_name, 'time', 'before_origin', totals.n_subjects_early, 'time ' || lm_show(totals.earliest)
 from lm_log_totals as totals
 where input_name = 'scores' and totals.fault is null
-    and totals.n_subjects_early > 0.5 * (select count(*) from query_table(last_stops_table) as stops);
+    and totals.n_subjects_early > 0.5 * (select count(*) from query_table(last_stops_table) as stops)
+union all
+select input_name, 'available', 'no_available', 0, null from lm_log_totals as totals where totals.fault is null and not totals.has_delays;
 
 -- Two entries for one instant conflict if they differ and a landmark would have to choose between them. One that
 -- arrives after the last landmark, or is superseded before the next, changes nothing.

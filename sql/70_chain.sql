@@ -679,9 +679,16 @@ lm_flow_findings as (
 -- Warnings about single cells.
 lm_cell_warnings as not materialized (select * from lm_check_selective_loss('lm_own_flow', risks)),
 
+lm_state_notes as (select * from lm_note_absorbing('lm_known_states')),
+
+lm_last_findings as (
+    select * from query_table(if(risks = 'nothing', 'lm_nothing_found', 'lm_flow_findings'))
+    union all select * from query_table(if(history = 'followup', 'lm_nothing_found', 'lm_state_notes'))
+),
+
 -- Every finding. A fault makes the later checks meaningless, so errors count only from the first round that has any.
 lm_findings as materialized (
-    select * from lm_first_errors('lm_input_findings', 'lm_data_findings', 'lm_row_findings', if(risks = 'nothing', 'lm_nothing_found', 'lm_flow_findings'))
+    select * from lm_first_errors('lm_input_findings', 'lm_data_findings', 'lm_row_findings', 'lm_last_findings')
 ),
 
 -- Each model's risk, where there are several.

@@ -195,8 +195,24 @@ def test_raw_tables_and_a_score_log(connection, stamp):
         found = ask(connection, f"from {WARD.format('')}, report := '{report}')")
         assert_agrees(found, getattr(result, report), sql_metrics(connection))
     checks = ask(connection, f"from {WARD.format('')}, report := 'checks')")
-    # Python also says which states it took to be absorbing.
-    assert set(checks["rule"].to_pylist()) == {finding.rule for finding in result.findings} - {"absorbing"}
+    assert set(checks["rule"].to_pylist()) == {finding.rule for finding in result.findings}
+    assert [row["example"] for row in checks.to_pylist() if row["rule"] == "absorbing"] == [", ".join(result.absorbing)]
+
+
+@pytest.mark.parametrize(
+    ("available", "is_noted"), [("", True), (", 0 as available", True), (", 0.5 as available", False)]
+)
+def test_a_log_without_delays_is_noted(connection, available, is_noted):
+    load(connection, {"followup": table("subject_id time event", [(1, 2.0, 1), (2, 5.0, 0)])})
+    connection.execute(
+        f"create or replace table scores as select subject_id, 0 as time, 0.5 as risk {available} from followup"
+    )
+    call = "lm_validate_followup('followup', 'scores', event := 1, landmarks := 1, horizons := 2, max_age := 9"
+    tables = {name: ask(connection, f"from {name}") for name in ("followup", "scores")}
+    tables["scores"] = {"source": tables["scores"], "max_age": 9}
+    result = lmduck.validate(**tables, target={"event": 1}, landmarks=[1], horizons=[2])
+    for checks in (ask(connection, f"from {call}, report := 'checks')"), result.checks):
+        assert ("no_available" in checks["rule"].to_pylist()) == is_noted
 
 
 def test_the_real_shell_reads_raw_files(tmp_path):

@@ -263,7 +263,9 @@ def _for_postgres(node: exp.Expr) -> exp.Expr | None:
     if isinstance(node, exp.Select) and node.args.get("group"):
         return _declared_unique(node)
     if isinstance(node, exp.ArgMin):
-        return _template("(array_agg(x))[array_position(array_agg(y), min(y))]", "postgres", x=node.this, y=node.expression)
+        return _template(
+            "(array_agg(x))[array_position(array_agg(y), min(y))]", "postgres", x=node.this, y=node.expression
+        )
     if isinstance(node, exp.IgnoreNulls) and isinstance(node.this, exp.AnyValue):
         # PostgreSQL 15 has no any_value, and no max of a boolean.
         return _template("(array_agg(x) filter (where x is not null))[1]", "postgres", x=node.this.this)

@@ -137,7 +137,9 @@ def _build(protocol: Protocol, inputs: dict[str, Typed], checks: Checks, chain: 
         own["lm_spans" if protocol.is_pooled else "lm_stay_fates"]
     absorbing = sorted(name for name, is_absorbing in states().items() if is_absorbing)
     checks.settle()
-    _note_inputs(protocol, inputs, checks, chain, absorbing)
+    if not protocol.followup:
+        problem = f"The states taken as absorbing are: {', '.join(absorbing) or 'none'}"
+        checks.findings.append(Finding("note", "absorbing", problem))
     varying = [name for name in _LABELS if len({row[name] for row in surveyed()}) > 1] or _LABELS[:1]
     # Which models a log has in each cell shows only in its latest scores, which such an engine would work out twice.
     has_one_model = bool(protocol.scores) and not engine.can_store and len({row["model"] for row in surveyed()}) == 1
@@ -154,16 +156,3 @@ def _build(protocol: Protocol, inputs: dict[str, Typed], checks: Checks, chain: 
         for own, target in zip(chains, targets, strict=True)
     ]
     return Study(engine, inputs, checks, cohorts, absorbing)
-
-
-def _note_inputs(
-    protocol: Protocol, inputs: dict[str, Typed], checks: Checks, chain: Chain, absorbing: list[str]
-) -> None:
-    """What was assumed of the inputs."""
-    for label in ["scores"] * bool(protocol.scores) + ["measurements"] * chain.arguments["has_measurements"]:
-        if "available" not in inputs[label].kinds:
-            remedy = "Each entry is taken as known at its `time`. If entries were stored later, map that column."
-            checks.findings.append(Finding("note", "no_available", "has no `available` column", remedy, label))
-    if not protocol.followup:
-        problem = f"The states taken as absorbing are: {', '.join(absorbing) or 'none'}"
-        checks.findings.append(Finding("note", "absorbing", problem))
