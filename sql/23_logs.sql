@@ -26,8 +26,9 @@ from query_table(arrivals_table) as arrivals;
 -- Empties each entry that is older than max_age at its cell's landmark.
 create or replace temp macro lm_unless_stale(served_table, max_age, carried) as table
 select
-    aged.subject_id, aged.name, aged.cell, aged.is_followed,
+    aged.subject_id, aged.name, aged.cell, aged.position, aged.is_followed,
     case when aged.is_fresh then aged.time end as time,
+    case when aged.is_fresh then aged.landmark - aged.time end as age,
     case when aged.is_fresh then aged.value end as value,
     case when aged.is_fresh then columns(carried) end
 from (
@@ -90,7 +91,7 @@ lm_last_positions as (
 lm_served_entries as not materialized (
     select
         served.subject_id, served.name, served.time, served.value, columns(carried),
-        cells.cell, cells.landmark, cells.horizon, served.served <= served.exit_position as is_followed
+        cells.cell, cells.position, cells.landmark, cells.horizon, served.served <= served.exit_position as is_followed
     from lm_in_service('lm_arrived_entries', 'lm_last_positions', carried) as served
     inner join query_table(cells_table) as cells on cells.position = served.served
     where coalesce(lm_same_time(served.horizon, cells.horizon), true)
@@ -105,20 +106,19 @@ from query_table(latest_table) as latest
 where latest.is_followed
 group by latest.cell, latest.name;
 
--- The scores in use, in the shape that 24_pairing.sql reads.
-create or replace temp macro lm_logged_risks(latest_table, cells_table, models_table, is_pooled) as table
+-- The scores in use, in the shape that 24_pairing.sql reads. Reads: lm_latest, lm_cells or lm_pools, lm_cell_models.
+create or replace temp macro lm_logged_risks(latest_table, cells_table, models_table) as table
 select
-    latest.subject_id, cells.cell, cells.position, cells.landmark, cells.horizon, models.model_number, models.n_models,
+    latest.subject_id, latest.cell, cells.position, cells.landmark, cells.horizon, models.model_number, models.n_models,
     latest.value as risk,
-    cells.landmark - latest.time as age,
+    latest.age,
     true as can_be_stale,
     cast(null as double) as stated_sojourn,
     false as is_faulty,
     columns('^of_risk_')
 from query_table(latest_table) as latest
-inner join query_table(cells_table) as cells on cells.cell = latest.cell
-inner join query_table(models_table) as models
-    on models.cell = case when is_pooled then cells.position else cells.cell end and models.model = latest.name;
+inner join query_table(cells_table) as cells on cells.position = latest.position
+inner join query_table(models_table) as models on models.cell = cells.cell and models.model = latest.name;
 
 -- One row per (subject_id, cell). measurement_columns: a select list that names each measurement's `value`
 -- of_measurement_*, and is null for the others.

@@ -2,11 +2,12 @@
 -- cell is evaluable, so that comparisons between models are paired.
 -- Reads: risks, one row per (subject_id, cell, model_number), from 22_predictions.sql or 23_logs.sql.
 -- model_columns: a select list of columns named of_model_*, such as each model's risk, null for the other models.
+-- cells: lm_cells or lm_pools. A pooled row gets its own landmark later, from lm_cells_with_risks.
 
 create or replace temp macro lm_pair_models(risks_table, cells_table, model_columns) as table
 with lm_gathered_risks as (
     select
-        risks.subject_id, risks.cell,
+        risks.subject_id, risks.cell, risks.position,
         count(risks.risk) = risks.n_models as has_risks,
         count(*) = risks.n_models and risks.can_be_stale as has_stale_risks,
         min(risks.stated_sojourn) as shortest_stated,
@@ -14,7 +15,7 @@ with lm_gathered_risks as (
         bool_or(risks.is_faulty) as is_faulty,
         max(columns('^of_(risk|model)_'))
     from query('select *, ' || model_columns || ' from ' || risks_table) as risks
-    group by risks.subject_id, risks.cell, risks.n_models, risks.can_be_stale
+    group by risks.subject_id, risks.cell, risks.position, risks.n_models, risks.can_be_stale
 )
 
 select
@@ -22,7 +23,7 @@ select
     gathered.has_risks, gathered.has_stale_risks, gathered.shortest_stated, gathered.longest_stated, gathered.is_faulty,
     columns('^of_(risk|model)_')
 from lm_gathered_risks as gathered
-inner join query_table(cells_table) as cells on cells.cell = gathered.cell;
+inner join query_table(cells_table) as cells on cells.position = gathered.position;
 
 -- With one model there is nothing to pair.
 create or replace temp macro lm_single_model(risks_table, model_columns) as table

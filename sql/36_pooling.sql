@@ -41,8 +41,8 @@ lm_entry_width as materialized (select * from lm_block_width('lm_entry_spans', 2
 
 lm_entries_in_cells as not materialized (
     select
-        cells.subject_id, cells.cell, cells.landmark, cells.horizon, true as is_followed, spans.name, spans.time, spans.value,
-        columns(carried)
+        cells.subject_id, cells.cell, cells.position, cells.landmark, cells.horizon, true as is_followed,
+        spans.name, spans.time, spans.value, columns(carried)
     from lm_with_blocks(cells_table, 'lm_entry_width') as cells
     inner join lm_in_blocks('lm_entry_spans', 'lm_entry_width') as spans
         on spans.subject_id = cells.subject_id and spans.block = cells.block

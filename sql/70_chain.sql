@@ -392,7 +392,7 @@ lm_unpooled_models as not materialized (select * from query_table(if(has_one_mod
 
 lm_models as not materialized (select * from query_table(if(is_pooled, 'lm_horizon_models', 'lm_unpooled_models'))),
 
-lm_scores_risks as not materialized (select * from lm_logged_risks('lm_latest_scores', 'lm_cells_of_rows', 'lm_models', is_pooled)),
+lm_scores_risks as not materialized (select * from lm_logged_risks('lm_latest_scores', 'lm_own_cells', 'lm_models')),
 
 lm_scores_strangers as not materialized (select * from lm_no_strangers()),
 
@@ -453,9 +453,9 @@ lm_risks as not materialized (select * from query_table(if(is_pooled, 'lm_' || r
 
 lm_one_model_paired as not materialized (select * from lm_single_model('lm_risks', model_columns)),
 
-lm_several_model_paired as not materialized (select * from lm_pair_models('lm_risks', 'lm_cells_of_rows', model_columns)),
+lm_several_model_paired as not materialized (select * from lm_pair_models('lm_risks', 'lm_own_cells', model_columns)),
 
-lm_any_model_paired as not materialized (select * from lm_any_models('lm_risks', 'lm_cells_of_rows', model_columns)),
+lm_any_model_paired as not materialized (select * from lm_any_models('lm_risks', 'lm_own_cells', model_columns)),
 
 lm_paired as not materialized (select * from query_table('lm_' || pairing || '_model_paired')),
 
