@@ -1,16 +1,16 @@
--- A shortcut for a pooled run whose landmarks are the times of one model's scores. Nearly every such score is the latest
--- at its own landmark, which spares two sorts and three joins. It changes no result. Reads: a log, as 23_logs.sql does.
+-- A shortcut for a pooled run whose landmarks are the times of the scores. Nearly every score is then the latest at its
+-- own landmark, which spares two sorts and three joins. It changes no result: the *tangled* subjects, of whom that
+-- is in doubt, take the general path. Reads: a log, as 23_logs.sql does.
 
--- The subjects of whom that is not true: two of their scores became usable together or out of order, or one was stale
--- by then. They take the general path.
-create or replace temp macro lm_tangled_subjects(log_table, pools_table, max_age) as table
+-- Those with two scores of a model that became usable together or out of order, or with one that was stale by then.
+create or replace temp macro lm_disordered_subjects(log_table, pools_table, max_age) as table
 with lm_neighbours as (
     select
         issued.subject_id, issued.time, issued.usable,
         lead(issued.time) over onward as next_time,
         lead(issued.usable) over onward as next_usable
     from lm_issued_entries(log_table, '^of_risk_') as issued
-    window onward as (partition by issued.subject_id order by issued.time asc)
+    window onward as (partition by issued.subject_id, issued.name order by issued.time asc)
 )
 
 select distinct entries.subject_id
@@ -20,6 +20,10 @@ where entries.next_time = entries.time
     or entries.next_usable <= lm_cutoff(entries.usable, longest.horizon)
     or entries.time < entries.usable - max_age;
 
+-- Those with an instant at which only some of the models gave a score. Reads: lm_scores_as_cells, paired.
+create or replace temp macro lm_unpaired_subjects(paired_table) as table
+select distinct paired.subject_id from query_table(paired_table) as paired where not paired.has_risks;
+
 create or replace temp macro lm_of_subjects(rows_table, subjects_table) as table
 select own.* from query_table(rows_table) as own
 where exists (select 1 from query_table(subjects_table) as subjects where subjects.subject_id = own.subject_id);
@@ -28,11 +32,25 @@ create or replace temp macro lm_of_other_subjects(rows_table, subjects_table) as
 select own.* from query_table(rows_table) as own
 where not exists (select 1 from query_table(subjects_table) as subjects where subjects.subject_id = own.subject_id);
 
--- In the shape of lm_cells_with_risks.
-create or replace temp macro lm_lone_scores(log_table, pools_table) as table
+-- Each score in each pool, in the shape that 24_pairing.sql reads. Its own landmark serves as its `cell`.
+create or replace temp macro lm_scores_as_cells(log_table, pools_table) as table
 select
-    issued.subject_id, 0 as cell, pools.position, issued.usable as landmark, pools.horizon, cast(null as double) as next_landmark,
-    true as has_risks, true as has_stale_risks, cast(null as double) as shortest_stated, cast(null as double) as longest_stated,
-    false as is_faulty, columns('^of_risk_'), issued.value as of_model_risk_0, issued.usable - issued.time as of_model_age_0
+    issued.subject_id, issued.usable as cell, pools.position, pools.landmark, pools.horizon, issued.name, issued.value as risk,
+    issued.usable - issued.time as age, true as can_be_stale, cast(null as double) as stated_sojourn, false as is_faulty,
+    columns('^of_risk_')
 from lm_issued_entries(log_table, '^of_risk_') as issued
 cross join query_table(pools_table) as pools;
+
+-- Only pairing needs these two columns. Reads: lm_scores_as_cells, and lm_cell_models of the pools.
+create or replace temp macro lm_with_model_numbers(risks_table, models_table) as table
+select risks.*, models.model_number, models.n_models
+from query_table(risks_table) as risks
+inner join query_table(models_table) as models on models.cell = risks.position and models.model = risks.name;
+
+-- In the shape of lm_cells_with_risks. Reads: lm_scores_as_cells, paired.
+create or replace temp macro lm_lone_scores(paired_table) as table
+select
+    paired.subject_id, 0 as cell, paired.position, paired.cell as landmark, paired.horizon, cast(null as double) as next_landmark,
+    true as has_risks, true as has_stale_risks, cast(null as double) as shortest_stated, cast(null as double) as longest_stated,
+    false as is_faulty, columns('^of_risk_'), columns('^of_model_')
+from query_table(paired_table) as paired;

@@ -95,6 +95,7 @@ create or replace temp macro lm_chain(
     has_one_model := false,
     has_lone_scores := false,
     has_tangles := false,
+    may_be_disordered := true,
     has_few_spans := false,
     pairing := 'any',
     labels := 'model, from_state, to_state',
@@ -347,10 +348,31 @@ lm_daily_schedule as not materialized (
     select * from lm_daily_landmarks('lm_' || clock || '_clock_ends', 'lm_time_zeros', time_of_day, time_unit, zone_name)
 ),
 
--- The subjects whose scores are not simply each the latest at its own landmark.
-lm_found_tangled as materialized (select * from lm_tangled_subjects('lm_' || clock || '_clock_scores', 'lm_own_pools', max_age)),
+lm_horizon_offers as not materialized (select * from lm_offered_by_horizon('lm_snapped', 'lm_own_cells')),
+
+-- The models that have a score for each cell's horizon. In a pool, all of them are compared.
+lm_horizon_models as materialized (select * from lm_cell_models('lm_horizon_offers') limit 500001),
+
+lm_own_time_risks as not materialized (select * from lm_scores_as_cells('lm_' || clock || '_clock_scores', 'lm_own_pools')),
+
+lm_numbered_own_time_risks as not materialized (select * from lm_with_model_numbers('lm_own_time_risks', 'lm_horizon_models')),
+
+lm_one_model_instants as not materialized (select * from lm_single_model('lm_own_time_risks', model_columns)),
+
+-- The scores that the models gave at each instant.
+lm_several_model_instants as materialized (select * from lm_pair_models('lm_numbered_own_time_risks', 'lm_own_pools', model_columns)),
 
 lm_none_tangled as not materialized (select scores.subject_id from lm_given_labels as scores where false),
+
+lm_disordered as not materialized (select * from lm_disordered_subjects('lm_' || clock || '_clock_scores', 'lm_own_pools', max_age)),
+
+lm_unpaired as not materialized (select * from lm_unpaired_subjects('lm_several_model_instants')),
+
+-- The subjects whose scores are not simply each the latest at its own landmark.
+lm_found_tangled as materialized (
+    select * from query_table(if(may_be_disordered, 'lm_disordered', 'lm_none_tangled'))
+    union select * from query_table(if(pairing = 'several', 'lm_unpaired', 'lm_none_tangled'))
+),
 
 lm_tangled as not materialized (select * from query_table(if(has_tangles, 'lm_found_tangled', 'lm_none_tangled'))),
 
@@ -364,11 +386,6 @@ lm_scores_schedule as not materialized (select * from lm_score_landmarks('lm_sou
 lm_each_cell as materialized (select * from lm_cells_each('lm_' || schedule || '_schedule', 'lm_own_pools', needs_next_landmark)),
 
 lm_cells_of_rows as not materialized (select * from query_table(if(is_pooled, 'lm_each_cell', 'lm_common_cells'))),
-
-lm_horizon_offers as not materialized (select * from lm_offered_by_horizon('lm_snapped', 'lm_own_cells')),
-
--- The models that have a score for each cell's horizon. In a pool, all of them are compared.
-lm_horizon_models as materialized (select * from lm_cell_models('lm_horizon_offers') limit 500001),
 
 -- The score that each model showed for each subject at each landmark.
 lm_shared_latest_scores as materialized (
@@ -486,7 +503,7 @@ lm_bare_cells as not materialized (select * from lm_cells_without_risks('lm_each
 
 lm_scored_cells as not materialized (select * from lm_cells_with_risks('lm_each_cell', 'lm_paired')),
 
-lm_lone_cells as not materialized (select * from lm_lone_scores('lm_' || clock || '_clock_scores', 'lm_own_pools')),
+lm_lone_cells as not materialized (select * from lm_lone_scores('lm_' || pairing || '_model_instants')),
 
 lm_lone_and_tangled_cells as not materialized (
     select * from lm_of_other_subjects('lm_lone_cells', 'lm_tangled') union all select * from lm_scored_cells

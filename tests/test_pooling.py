@@ -24,7 +24,18 @@ METRICS = ["observed", "brier", "auc", "alert_ppv", "events_caught", "lead_time"
 class Ward:
     """Times are multiples of three hours, so that scores, moves, horizons, ages and snoozes tie often."""
 
-    def __init__(self, seed, landmarks="scores", *, models="ab", is_late=True, is_hourly=False, target=None, **keys):
+    def __init__(
+        self,
+        seed,
+        landmarks="scores",
+        *,
+        models="ab",
+        is_late=True,
+        is_hourly=False,
+        in_step=False,
+        target=None,
+        **keys,
+    ):
         rng, self.target = np.random.default_rng(seed), {"kind": "direct", "clock": "origin"} | (target or {})
         self.histories = {
             i: [(state, 6 * int(start), 6 * int(stop), to_state) for state, start, stop, to_state in own]
@@ -46,6 +57,12 @@ class Ward:
             return [(t, t + int(rng.choice([-3, 0, 0, 3, 9])) * is_late, int(rng.integers(1, 10)) / 10) for t in times]
 
         self.logs, self.labs = [{model: log(i) for model in models} for i in ids], [log(i) for i in ids]
+        # Model b then scores when a does, but for a few subjects whose first score of b is early.
+        for i in ids * in_step:
+            self.logs[i]["b"] = [
+                (time - (i % 9 == k == 0), available - (i % 9 == k == 0), int(rng.integers(1, 10)) / 10)
+                for k, (time, available, _) in enumerate(self.logs[i]["a"])
+            ]
         scores = [(i, model, *entry) for i in ids for model in models for entry in self.logs[i][model]]
         scores = shuffled(table("subject_id model time available risk", scores))
         stays = [(i, *part) for i in ids for stay in self.histories[i] for part in self._parts(stay, is_hourly)]
@@ -143,6 +160,8 @@ CASES = {
     "state clock, time of day": {"target": {"clock": "state"}, "landmarks": {"at": "08:00"}},
     "sampled": {"sampling_weight": "v", "censoring": {"strata": ["site"]}},
     "lone scores, some late": {"models": "a"},
+    "in step": {"in_step": True, "is_late": False},
+    "in step, some late": {"in_step": True},
 }
 
 
@@ -170,7 +189,7 @@ def test_estimates_and_flow(name):
         assert flow["event with no evaluable row before it"]["n"] == n_unseen
 
 
-@pytest.mark.parametrize("name", ["own times", "time of day", "lone scores", "reach, strata", "sampled"])
+@pytest.mark.parametrize("name", ["own times", "time of day", "lone scores", "in step", "reach, strata", "sampled"])
 def test_rows_weights_and_alerts(name):
     ward, result = validated(name)
     ward.estimator(ward.rows)([1] * 35)
@@ -214,11 +233,11 @@ def test_alerts_are_found_before_rows_are_split():
     ward.assert_estimates(result, [row for row in ward.rows if row.landmark >= 10], level=">= 10")
 
 
-@pytest.mark.parametrize("name", ["lone scores", "lone scores, some late"])
+@pytest.mark.parametrize("name", ["lone scores", "lone scores, some late", "in step", "in step, some late"])
 def test_lone_scores_equal_the_general_path(name, monkeypatch):
     protocol = validated(name)[0].protocol | {"horizons": [12, HORIZON]}
     scores = protocol["scores"]["source"]
-    repeated = protocol | {"scores": {"source": pa.concat_tables([scores, scores[:3]]), "max_age": MAX_AGE}}
+    repeated = protocol | {"scores": {"source": pa.concat_tables([scores, scores[:2]]), "max_age": MAX_AGE}}
     results = [lmduck.validate(each) for each in (protocol, repeated)]
     rows = [result.rows() for result in results]
     monkeypatch.setattr("lmduck.study.cohort._has_lone_scores", lambda *_: False)

@@ -76,7 +76,7 @@ class CodedRows:
 
     def _hold_pools(self, room: int) -> None:
         """In memory or, if that would take too much, on disk."""
-        chain, n_rows = self._cohort.chain, self._cohort.n_risk_rows
+        chain, n_rows = self._cohort.chain, self._cohort.n_risk_rows // max(len(self._cohort.models), 1)
         if not chain.arguments.get("has_lone_scores"):
             n_rows = self._engine.value(f"select count(*) from {chain['lm_each_cell']}")
         # A part is put together for all the pools at once, and then worked on for one at a time.

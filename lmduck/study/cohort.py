@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from lmduck.engines.macros import call
 from lmduck.inputs.typed import Covariate, Typed
@@ -17,6 +18,7 @@ from lmduck.study.rule import numbers_in
 from lmduck.study.targets import Target
 
 _FEW_SPANS = 16
+_LEAST_SHARE_OF_SCORES = 0.99
 
 
 @dataclass(frozen=True)
@@ -84,9 +86,10 @@ def open_cohort(
         by_period, periods = find_periods(protocol, chain, covariates, cells)
         divisions.append(by_period)
     chain = binding.bind_covariates(chain, protocol, covariates, divisions)
-    if len(numbers) == 1 and _has_lone_scores(protocol, inputs, chain):
-        has_tangles = "available" in inputs["scores"].kinds or engine.may_repeat(chain["lm_score_keys"])
-        chain = chain.given(has_lone_scores=True, has_tangles=has_tangles)
+    if offers and _has_lone_scores(protocol, inputs, chain, offers):
+        may_be_disordered = "available" in inputs["scores"].kinds or engine.may_repeat(chain["lm_score_keys"])
+        has_tangles = may_be_disordered or len(numbers) > 1
+        chain = chain.given(has_lone_scores=True, has_tangles=has_tangles, may_be_disordered=may_be_disordered)
     n_members = 0
     if protocol.is_pooled:
         (spans,) = engine.rows(call("lm_count_spans", chain["lm_spans"]))
@@ -110,11 +113,15 @@ def open_cohort(
     )
 
 
-def _has_lone_scores(protocol: Protocol, inputs: dict[str, Typed], chain: Chain) -> bool:
-    """Whether a lone model's run can take the shortcut of sql/26_lone_scores.sql."""
-    target, arguments = protocol.target, chain.arguments
+def _has_lone_scores(protocol: Protocol, inputs: dict[str, Typed], chain: Chain, offers: list[dict[str, Any]]) -> bool:
+    """Whether the run can take the shortcut of sql/26_lone_scores.sql, and is likely to gain by it."""
+    target, arguments, sizes = protocol.target, chain.arguments, [row["n_risks"] for row in offers]
     return (
         arguments["schedule"] == "scores"
+        # Models that score at the same instants have about as many scores.
+        and min(sizes) >= _LEAST_SHARE_OF_SCORES * max(sizes)
+        # The check that models agree on a covariate reads the general path.
+        and not (arguments["pairing"] == "several" and arguments["has_risk_covariates"])
         and "horizon" not in inputs["scores"].kinds
         and not (arguments["has_measurements"] or (protocol.alerts and (target.eligible or target.sojourn)))
     )
