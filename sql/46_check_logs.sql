@@ -44,33 +44,38 @@ lm_log_counts as (
 
 lm_log_totals as materialized (
     select
-        counts.fault, cast(sum(counts.n) as bigint) as n, min(counts.example) as example, sum(counts.n_known) as n_known,
+        counts.fault, cast(sum(counts.n) as bigint) as n, min(counts.example) as example, sum(sum(counts.n_known)) over () as n_known_in_all,
         cast(sum(counts.n_after) as bigint) as n_after, sum(counts.n_long_after) as n_long_after, bool_or(counts.has_delays) as has_delays,
         count(counts.early_subject) as n_subjects_early, max(counts.latest) as latest, min(counts.earliest) as earliest
     from lm_log_counts as counts
     group by counts.fault
+),
+
+-- What is asked of the entries without a fault, taken together.
+lm_log_questions as (
+    select 'after_history' as rule, 'time' as column_name
+    union all select 'before_origin', 'time'
+    union all select 'no_available', 'available'
 )
 
+-- The totals are read once, since Spark would scan the log again for each reading.
 select
-    input_name as input, split_part(totals.fault, ':', 2) as column_name,
+    input_name as input, coalesce(asked.column_name, split_part(totals.fault, ':', 2)) as column_name,
     case
-        when input_name = 'scores' and totals.fault like 'unknown%' and sum(totals.n_known) over () = 0 then 'no_match'
-        else split_part(totals.fault, ':', 1)
+        when input_name = 'scores' and totals.fault like 'unknown%' and totals.n_known_in_all = 0 then 'no_match'
+        else coalesce(asked.rule, split_part(totals.fault, ':', 1))
     end as rule,
-    totals.n, totals.example
+    case asked.rule when 'after_history' then totals.n_after when 'before_origin' then totals.n_subjects_early when 'no_available' then 0 else totals.n end as n,
+    case asked.rule when 'after_history' then 'time ' || lm_show(totals.latest) when 'before_origin' then 'time ' || lm_show(totals.earliest) else totals.example end as example
 from lm_log_totals as totals
-qualify totals.fault is not null and count(*) over () > 0
-union all
-select input_name, 'time', 'after_history', totals.n_after, 'time ' || lm_show(totals.latest)
-from lm_log_totals as totals
-where input_name = 'scores' and totals.fault is null and (totals.n_after > 0.5 * totals.n or totals.n_long_after > 0.25 * totals.n)
-union all
-select input_name, 'time', 'before_origin', totals.n_subjects_early, 'time ' || lm_show(totals.earliest)
-from lm_log_totals as totals
-where input_name = 'scores' and totals.fault is null
-    and totals.n_subjects_early > 0.5 * (select count(*) from query_table(last_stops_table) as stops)
-union all
-select input_name, 'available', 'no_available', 0, null from lm_log_totals as totals where totals.fault is null and not totals.has_delays;
+cross join (select count(*) as n from query_table(last_stops_table) as stops) as subjects
+left join lm_log_questions as asked on totals.fault is null
+where case asked.rule
+    when 'after_history' then input_name = 'scores' and (totals.n_after > 0.5 * totals.n or totals.n_long_after > 0.25 * totals.n)
+    when 'before_origin' then input_name = 'scores' and totals.n_subjects_early > 0.5 * subjects.n
+    when 'no_available' then not totals.has_delays
+    else true
+end;
 
 -- Two entries for one instant conflict if they differ and a landmark would have to choose between them. One that
 -- arrives after the last landmark, or is superseded before the next, changes nothing.
