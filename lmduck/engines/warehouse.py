@@ -1,8 +1,11 @@
 """Engines that hold the data elsewhere, reached through an Ibis backend."""
 
+import re
+import secrets
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +16,10 @@ from lmduck.engines.base import Engine
 from lmduck.engines.duck import DuckEngine
 from lmduck.findings import InputError
 from lmduck.protocol import Protocol
+
+# A name that no text of the user's can hold.
+_STAND_IN = f"lm{secrets.token_hex(8)}_"
+_translated = lru_cache(maxsize=1000)(dialect.translate)
 
 
 class Warehouse(Engine):
@@ -27,7 +34,11 @@ class Warehouse(Engine):
         self._pinned: dict[str, pa.Table] = {}
 
     def translate(self, sql: str, covariates: Sequence[str] = ()) -> str:
-        return dialect.translate(sql, self.dialect, covariates)
+        """Relations are numbered afresh for the translator, so that it knows a step again in a later run."""
+        names = list(dict.fromkeys(self._names.findall(sql)))
+        general = self._names.sub(lambda name: f"{_STAND_IN}{names.index(name[0])}", sql)
+        translated = _translated(general, self.dialect, tuple(covariates))
+        return re.sub(rf"{_STAND_IN}(\d+)", lambda number: names[int(number[1])], translated)
 
     def local(self) -> DuckEngine:
         self._local = self._local or self.cleanup.enter_context(DuckEngine(Protocol.model_construct(threads=1)))
