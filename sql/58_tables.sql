@@ -37,18 +37,23 @@ left join query_table(classes_table) as classes on classes.series = applicable.s
 
 -- The warnings that concern a cell go in the `note` of its n_eligible, so that they are seen without being asked for.
 create or replace temp macro lm_metrics_table(series_table, series_metrics_table, errors_table, z_table, checks_table) as table
-with lm_limited as (
-    select
-        found.*,
-        case when found.exact_limit is null then errors.se end as se,
-        case when found.exact_limit is not null then least(found.estimate, found.exact_limit)
-            else lm_limit(found.estimate, -lm_student_quantile(critical.z, found.freedom) * errors.se, found.low, found.high) end as lower,
-        case when found.exact_limit is not null then greatest(found.estimate, found.exact_limit)
-            else lm_limit(found.estimate, lm_student_quantile(critical.z, found.freedom) * errors.se, found.low, found.high) end as upper
+with lm_margins as (
+    select found.*, errors.se as found_se, lm_student_quantile(critical.z, found.freedom) * errors.se as margin
     from query_table(series_metrics_table) as found
     left join query_table(errors_table) as errors
         on errors.series = found.series and errors.threshold_number = found.threshold_number and errors.metric = found.metric
     left join query_table(z_table) as critical on true
+),
+
+lm_limited as (
+    select
+        found.*,
+        case when found.exact_limit is null then found.found_se end as se,
+        case when found.exact_limit is not null then least(found.estimate, found.exact_limit)
+            else lm_limit(found.estimate, -found.margin, found.low, found.high) end as lower,
+        case when found.exact_limit is not null then greatest(found.estimate, found.exact_limit)
+            else lm_limit(found.estimate, found.margin, found.low, found.high) end as upper
+    from lm_margins as found
 ),
 
 lm_noted as (
