@@ -12,6 +12,7 @@
 --
 -- Python relies on the layout: a blank line between stages, and in a stage of findings one check on each line.
 -- It stores the `materialized` stages. A `limit` marks a small table, which also tells the planner how to join it.
+-- The comment above a stage is printed with it.
 create or replace temp macro lm_chain(
     stage,
     -- The stage that lm_shown and lm_checked give, and the arguments that they pass to lm_estimation.
@@ -135,6 +136,7 @@ lm_input_findings as (
     union all select * from query_table(if(has_subjects, 'lm_subject_findings', 'lm_nothing_found'))
 ),
 
+-- The subjects, or none if an input is faulty.
 lm_guarded_subjects as not materialized (select * from lm_unless_refused('lm_given_subjects', 'lm_input_findings')),
 
 lm_sound_subjects as not materialized (select * from query_table(if(is_one_query, 'lm_guarded_subjects', 'lm_given_subjects'))),
@@ -147,6 +149,7 @@ lm_followup_states as materialized (select * from lm_event_codes('lm_given_follo
 
 lm_followup_keys as not materialized (select followup.subject_id from lm_given_followup as followup),
 
+-- Faults in `followup`.
 lm_followup_findings as (
     select * from lm_check_followup('lm_given_followup')
     union all select * from lm_check_unique_subjects('lm_followup_keys', 'followup')
@@ -167,6 +170,7 @@ lm_stays_states as materialized (select * from lm_states('lm_stays_linked', abso
 
 lm_layout_findings as (select * from lm_check_long_status('lm_given_stays', 'lm_layout')),
 
+-- Faults in `stays`.
 lm_stays_findings as (
     select * from lm_check_stays('lm_stays_linked', 'lm_stays_states', censored)
     union all select * from query_table(if(has_status, 'lm_layout_findings', 'lm_nothing_found'))
@@ -175,6 +179,7 @@ lm_stays_findings as (
     union all select * from lm_check_states('lm_stays_states', from_name, to_names, kind, absorbing, competing, 'stays')
 ),
 
+-- Every recorded entry into a state, exits included.
 lm_recorded_entries as not materialized (select * from lm_entries('lm_given_exits', 'lm_given_events', censored)),
 
 -- When and how each subject's history closes.
@@ -188,6 +193,7 @@ lm_events_states as materialized (select * from lm_states('lm_events_linked', ab
 
 lm_event_covariate_findings as (select * from lm_check_event_covariates('lm_given_events')),
 
+-- Faults in `subjects` and `events`.
 lm_events_findings as (
     select * from lm_check_subjects('lm_closed_histories')
     union all select * from lm_check_events('lm_given_events', 'lm_closed_histories', ties)
@@ -204,6 +210,7 @@ lm_known_states as not materialized (select * from query_table('lm_' || history 
 
 lm_linked as not materialized (select * from query_table('lm_' || history || '_linked')),
 
+-- The stays, or none if the history is faulty.
 lm_guarded_stays as not materialized (select * from lm_unless_refused('lm_linked', 'lm_history_findings')),
 
 lm_sound_stays as not materialized (select * from query_table(if(is_one_query, 'lm_guarded_stays', 'lm_linked'))),
@@ -304,6 +311,7 @@ lm_survey_findings as (
     union all select * from lm_check_named_models('lm_survey', named_models, risks)
 ),
 
+-- Each model at each landmark and horizon, numbered.
 lm_numbered_series as not materialized (select * from lm_number_series('lm_snapped', 'lm_common_cells')),
 
 -- The models to compare in each cell.
@@ -316,16 +324,19 @@ lm_origin_clock_predictions as not materialized (select * from lm_on_origin_cloc
 
 lm_state_clock_predictions as not materialized (select * from lm_on_state_clock('lm_given_predictions', 'lm_clocks')),
 
+-- The predictions for the target, each with its cell.
 lm_labelled_predictions as not materialized (
     select * from lm_label_predictions('lm_' || clock || '_clock_predictions', 'lm_series', varying)
 ),
 
+-- The predictions, each with its fault if it has one.
 lm_marked_predictions as not materialized (select * from lm_mark_predictions('lm_labelled_predictions', points, has_as_of)),
 
 lm_faulty_predictions as not materialized (select * from lm_prediction_faults('lm_marked_predictions')),
 
 lm_prediction_keys as not materialized (select labelled.subject_id, labelled.series from lm_labelled_predictions as labelled),
 
+-- The predicted risks that are in use.
 lm_predictions_risks as not materialized (select * from lm_predicted_risks('lm_marked_predictions')),
 
 lm_origin_clock_scores as not materialized (select * from lm_on_origin_clock('lm_given_scores')),
@@ -409,6 +420,7 @@ lm_unpooled_models as not materialized (select * from query_table(if(has_one_mod
 
 lm_models as not materialized (select * from query_table(if(is_pooled, 'lm_horizon_models', 'lm_unpooled_models'))),
 
+-- The scores that are in use.
 lm_scores_risks as not materialized (select * from lm_logged_risks('lm_latest_scores', 'lm_own_cells', 'lm_models')),
 
 lm_scores_strangers as not materialized (select * from lm_no_strangers()),
@@ -472,6 +484,7 @@ lm_one_model_paired as not materialized (select * from lm_single_model('lm_risks
 
 lm_several_model_paired as not materialized (select * from lm_pair_models('lm_risks', 'lm_own_cells', model_columns)),
 
+-- One row for each subject and cell, whatever the number of models.
 lm_any_model_paired as not materialized (select * from lm_any_models('lm_risks', 'lm_own_cells', model_columns)),
 
 lm_paired as not materialized (select * from query_table('lm_' || pairing || '_model_paired')),
@@ -482,6 +495,7 @@ lm_probing_risks as not materialized (select * from query_table(if(is_one_query,
 
 lm_counted_stays as not materialized (select * from lm_each_stay('lm_stay_fates')),
 
+-- Each stay, with the range of landmarks that it covers.
 lm_placed_stays as not materialized (select * from lm_place_stays('lm_counted_stays', 'lm_scale', 'lm_index')),
 
 lm_met_single as not materialized (select * from lm_meet_single_stays('lm_probing_risks', 'lm_fates_of_one', has_entry)),
@@ -527,6 +541,7 @@ lm_met_pooled as not materialized (
     )
 ),
 
+-- Eligibility and outcome, for each subject and cell with a risk.
 lm_coded_risks as not materialized (
     select * from lm_code(
         if(is_pooled, 'lm_met_pooled', 'lm_met_shared'), if(has_measurements, 'lm_measured_values', ''),
@@ -534,6 +549,7 @@ lm_coded_risks as not materialized (
     )
 ),
 
+-- The coded rows, each with its fault if it has one.
 lm_rows as not materialized (select * from lm_mark_rows('lm_coded_risks', needed, has_stated_sojourn)),
 
 -- The status, outcome and time of each subject in each cell where they have a risk.
@@ -683,6 +699,7 @@ lm_whole_totals as materialized (select * from lm_pooled_totals('lm_ends', 'lm_s
 -- The subjects and events that a pooled run does not speak for.
 lm_own_left_out as materialized (select * from lm_left_out('lm_counted_rows', 'lm_own_cells', 'lm_whole_totals', kind)),
 
+-- The numbers eligible, evaluable and with each outcome.
 lm_own_counts as not materialized (select * from lm_counts('lm_own_flow')),
 
 lm_own_strangers as not materialized (select * from query_table('lm_' || risks || '_strangers')),
@@ -711,6 +728,7 @@ lm_findings as materialized (
 -- Each model's risk, where there are several.
 lm_rows_of_several as materialized (select * from lm_paired_rows('lm_counted_rows', 'lm_risks', is_pooled)),
 
+-- One row for each evaluable subject, cell and model.
 lm_evaluable_rows as not materialized (select * from lm_rows_by_model('lm_counted_rows', 'lm_rows_of_several', is_pooled)),
 
 lm_landmark_rows as not materialized (select * from lm_long_landmark_table('lm_census', 'lm_latest_measurements')),

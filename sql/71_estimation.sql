@@ -35,6 +35,7 @@ lm_own_series as materialized (
     select * from lm_list_series('lm_own_subgroups', 'lm_own_cells', 'lm_models', 'lm_own_counts', points)
 ),
 
+-- The rows of the whole cohort, and again of each subgroup.
 lm_own_risk_sets as not materialized (select * from lm_risk_sets('lm_evaluable_rows', 'lm_own_subgroups', n_subgroups)),
 
 -- The rows of each series, numbered.
@@ -63,6 +64,7 @@ lm_alike_times as not materialized (select * from lm_exit_times('lm_own_risk_set
 -- The censoring curve of each stratum, by the reverse Kaplan-Meier method.
 lm_steps as materialized (select * from lm_km_steps('lm_' || weighing || '_times', 'lm_own_series')),
 
+-- Each row with its inverse probability of censoring weight.
 lm_alike_weighted as not materialized (select * from lm_km_weights('lm_own_risk_sets', 'lm_steps')),
 
 -- Where each exit lies on its curve.
@@ -77,6 +79,7 @@ lm_spell_summaries as not materialized (select * from lm_weight_summaries('lm_sp
 
 lm_alike_summaries as not materialized (select 0 as series, 0e0 as largest_ipcw, 0e0 as unbalanced_mean where false),
 
+-- The rank step of the AUC.
 lm_ranks as not materialized (select * from lm_placements('lm_weighted', metrics is null or lm_is_in('auc_event_free', metrics))),
 
 -- Weighted sums and ranks, for subjects with the same outcome at the same time.
@@ -108,11 +111,13 @@ lm_reported as materialized (select * from lm_small_samples('lm_wanted_metrics',
 
 lm_reported_slopes as not materialized (select slopes.* from lm_slopes as slopes where metrics is null or lm_is_in(slopes.metric, metrics)),
 
+-- Influence values, with the effect of having estimated the weights.
 lm_influence as not materialized (select * from lm_km_influence(if(weighing = 'spell', 'lm_exit_terms', 'lm_terms'), 'lm_steps')),
 
 -- The influence of each subject or cluster on each sum.
 lm_influence_by_unit as materialized (select * from lm_unit_influence('lm_influence')),
 
+-- The influence of each subject or cluster on each metric.
 lm_influence_on_metrics as not materialized (
     select * from lm_metric_influence(if(has_units, 'lm_influence_by_unit', 'lm_influence'), 'lm_reported_slopes')
 ),

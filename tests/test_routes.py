@@ -191,6 +191,19 @@ def test_a_covariate_is_the_users_whatever_its_name_and_empty_text_is_missing():
         assert figures(route(study)) == FIRST_FIVE
 
 
+@pytest.mark.parametrize("ward", ["a,\n  b", "(  x,  )", "a\r\nFROM b", "-- END"])
+def test_setting_out_a_query_leaves_the_users_text_alone(ward):
+    study = six_subjects(ward=[ward] * 5 + [" ".join(ward.split()) + "."])
+    study = study.stating(target={"eligible": f"ward in ('{ward}', 'other')"})
+    assert figures(staged(study)) == FIRST_FIVE
+
+
+@pytest.mark.parametrize("stages", [False, True])
+def test_a_printed_query_lists_the_rules_once(stages):
+    script = lmduck.sql_script(followup="followup", predictions="predictions", stages=stages)
+    assert script.count("A subject is in one state at a time.") == 1
+
+
 def test_a_query_written_unseen_refuses_a_column_that_it_would_miss():
     script = lmduck.sql_script(followup="followup", predictions="predictions", stages=True)
     study = six_subjects(entry=[0, 0, 0, 0, 0, 5.0])

@@ -77,6 +77,14 @@ _HEADER = re.compile(r"create or replace temp macro \w+\((.*?)\) as( table)?\s(.
 
 
 def translate(sql: str, dialect: str, covariates: Sequence[str] = ()) -> str:
+    return written(rewritten(sql, dialect, covariates), dialect, quotes_all=True)
+
+
+def written(tree: exp.Expr, dialect: str, quotes_all: bool = False) -> str:
+    return tree.sql(dialect, identify=quotes_all, pretty=True, unsupported_level=sqlglot.ErrorLevel.RAISE, copy=False)
+
+
+def rewritten(sql: str, dialect: str, covariates: Sequence[str]) -> exp.Expr:
     """covariates: the columns among which a `columns` pattern picks."""
     tree = _inlined(sqlglot.parse_one(sql, "duckdb"), dialect)
     _drop_unread_ctes(tree)
@@ -86,7 +94,7 @@ def translate(sql: str, dialect: str, covariates: Sequence[str] = ()) -> str:
         for number, select in enumerate(reversed(list(tree.find_all(exp.Select)))):
             _spell_out_qualify(select, f"lm_qualifies_{number}")
         _rewrite_all(tree, _FIXES[dialect])
-    return tree.sql(dialect, identify=True, pretty=True, unsupported_level=sqlglot.ErrorLevel.RAISE, copy=False)
+    return tree
 
 
 @cache

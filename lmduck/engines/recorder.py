@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from lmduck.engines import dialect
+from sqlglot import exp
+
+from lmduck.engines import dialect, layout
 from lmduck.engines.base import Engine
 
+_LONG_LIST = 10
 _NO_PURPOSE = "An input, as the later steps read it."
 
 
@@ -17,9 +20,28 @@ class Recorder(Engine):
     def __init__(self, name: str) -> None:
         super().__init__("lm")
         self.name = name
+        self._lists: dict[exp.Values, str] = {}
+
+    def define(self, label: str, sql: str, **options: Any) -> str:
+        name = super().define(label, sql, **options)
+        if options.get("purpose") and not options.get("keep"):
+            self._lazy[name] = self._lazy[name].replace("(", f"(\n-- {options['purpose']}\n", 1)
+        return name
 
     def translate(self, sql: str, covariates: Sequence[str] = ()) -> str:
-        return dialect.translate(sql, self.name, covariates)
+        tree = dialect.rewritten(sql, self.name, covariates)
+        for values in list(tree.find_all(exp.Values)):
+            if len(values.expressions) >= _LONG_LIST:
+                values.replace(exp.table_(self._listed(values), alias=values.alias))
+        return layout.readable(tree, self.name)
+
+    def _listed(self, values: exp.Values) -> str:
+        """A long list, such as the rules with their messages, is written out once for all the steps that read it."""
+        if values not in self._lists:
+            self._lists[values] = name = self.new_name(values.alias)
+            listing = layout.readable(exp.select("*").from_(values.copy()), self.name)
+            self._lazy[name] = f"{self._lazy_keyword}({listing})"
+        return self._lists[values]
 
     def _keep(self, name: str, sql: str, is_small: bool, purpose: str) -> None:
         self._lazy[name] = f"materialized (\n-- {purpose or _NO_PURPOSE}\n{sql})"
@@ -87,7 +109,9 @@ class StageRecorder(Recorder):
 
     def _query(self, name: str, parts: list[str]) -> str:
         clauses = ",\n\n".join(f"{part} as {self._part_keyword}{self._lazy[part]}" for part in parts)
-        return f"with {clauses}\n\nselect * from {self._lazy[name]} as stage" if parts else self._lazy[name][1:-1]
+        return (
+            f"with {clauses}\n\nselect * from {self._lazy[name]} as stage" if parts else self._lazy[name][1:-1].lstrip()
+        )
 
     def _form(self, name: str) -> Statements:
         return (_TABLES if name in self._purposes else _VIEWS)[self.name]
