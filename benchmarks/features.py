@@ -24,6 +24,8 @@ Keys = dict[str, Any]
 INPUTS = ("followup", "predictions")
 COX = {"model": "cox", "covariates": [f"x{i}" for i in range(5)]}
 BOOTSTRAP = {"method": "bootstrap", "replicates": 200}
+SHELL_MACROS = {"followup": "lm_validate_followup", "stays": "lm_validate", "subjects": "lm_validate_subjects"}
+ONLY_IN_PYTHON = {"measurements", "alerts", "model", "method", "across_landmarks", "report"}
 MOST_IN_A_SHEET = 100_000
 
 
@@ -129,18 +131,29 @@ def on_command_line(keys: Keys, out: str) -> Callable[[], Any] | None:
     return lambda: subprocess.run(command, check=True, capture_output=True)
 
 
-def in_shell(keys: Keys, out: str) -> Callable[[], Any] | None:
-    """Plain Kaplan-Meier runs, with the same metrics and intervals."""
-    history = "stays" if "stays" in keys else "followup"
-    is_plain = keys.keys() <= {history, "predictions", "target", "metrics", "reference"} and keys["metrics"] != ["ici"]
-    if not (is_plain and str(keys["predictions"]).endswith(("s.parquet", "s.csv", "s.csv.gz"))):
+def shell_call(keys: Keys) -> str | None:
+    """The same job as a whole-job macro, or None if SQL lacks a setting or a kind of file."""
+    options = {"subgroups" if key == "by" else key: value for key, value in keys.items() if value is not None}
+    for section in ("target", "censoring", "uncertainty", *["landmarks"] * isinstance(keys.get("landmarks"), dict)):
+        options |= options.pop(section, {})
+    history = next(name for name in SHELL_MACROS if name in keys)
+    sources = []
+    for name in (history, "scores" if "scores" in keys else "predictions"):
+        given = options.pop(name)
+        options |= given if isinstance(given, dict) else {"source": given}
+        sources.append(options.pop("source"))
+    is_readable = isinstance(sources[1], str) and sources[1].endswith(("s.parquet", "s.csv", "s.csv.gz"))
+    if not is_readable or options.keys() & ONLY_IN_PYTHON or keys["metrics"] == ["ici"]:
         return None
-    options = "".join(f", {key} := {value!r}" for key, value in (keys["target"] | {"metrics": keys["metrics"]}).items())
-    macro = "lm_validate" if history == "stays" else "lm_validate_followup"
-    script = (
-        f"{lmduck.sql_script()}\nset temp_directory = '{out}'; from {macro}('{keys[history]}', "
-        f"'{keys['predictions']}'{options});"
-    )
+    options |= {"report": "contrasts"} if "reference" in keys else {}
+    arguments = [*map(repr, sources), *(f"{key} := {value!r}" for key, value in options.items())]
+    return f"from {SHELL_MACROS[history]}({', '.join(arguments)});"
+
+
+def in_shell(keys: Keys, out: str) -> Callable[[], Any] | None:
+    if not (call := shell_call(keys)):
+        return None
+    script = f"{lmduck.sql_script()}\nset temp_directory = '{out}'; {call}"
     program = str(shutil.which("duckdb", path=Path(sys.executable).parent))
     return lambda: subprocess.run([program, "-bail"], input=script, text=True, check=True, capture_output=True)
 
