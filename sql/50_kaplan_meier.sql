@@ -12,7 +12,8 @@ select
 from query_table(risk_sets_table) as subjects
 group by subjects.series, subjects.stratum, subjects.elapsed;
 
--- One row per (series, stratum, elapsed). Times within the tolerance share an `instant`.
+-- One row per (series, stratum, elapsed). Times within the tolerance are one instant. The instants that lead up to one
+-- censoring share a `plateau`, since neither a weight nor an influence value tells them apart.
 -- log_weight: of an outcome known then. weight: the same, but null for the whole series if follow-up runs out.
 -- n_censored, n_beyond: how many are censored at the instant, and how many are followed past it.
 -- Reads: lm_exit_times, and each series' (series, horizon, tolerance).
@@ -70,7 +71,9 @@ lm_factors as (
 
 lm_log_weights as (
     select
-        factors.series, factors.stratum, factors.elapsed, factors.instant, factors.n_censored, factors.n_beyond,
+        factors.series, factors.stratum, factors.elapsed, factors.n_censored, factors.n_beyond,
+        cast(count(case when factors.n_censored > 0 then 1 end) over (partition by factors.series, factors.stratum order by factors.instant asc) as integer)
+            - cast(factors.n_censored > 0 as integer) as plateau,
         bool_or(factors.n_beyond = 0 and factors.n_censored > 0) over (partition by factors.series) as runs_out,
         -- Over the earlier instants. A frame that ends before the current one takes many times as long.
         sum(factors.log_factor) over (partition by factors.series, factors.stratum order by factors.instant asc)
@@ -82,9 +85,9 @@ lm_log_weights as (
 
 select steps.*, case when not steps.runs_out then exp(steps.log_weight) end as weight from lm_log_weights as steps;
 
--- Adds `instant` and `weight`, which is 0 for the censored.
+-- Adds `plateau` and `weight`, which is 0 for the censored.
 create or replace temp macro lm_km_weights(risk_sets_table, steps_table) as table
-select subjects.*, steps.instant, steps.weight * cast(subjects.outcome <> lm_censored() as integer) as weight
+select subjects.*, steps.plateau, steps.weight * cast(subjects.outcome <> lm_censored() as integer) as weight
 from lm_as_large(risk_sets_table, 100000 * lm_many_rows()) as subjects
 left join query_table(steps_table) as steps
     on steps.series = subjects.series and steps.stratum = subjects.stratum and steps.elapsed = subjects.elapsed;
@@ -93,32 +96,49 @@ left join query_table(steps_table) as steps
 -- to those who are followed past it, and everyone who was at risk then pays for their chance of being the one.
 -- Reads: lm_influence_terms, whose influence_* are weighted totals over `n` subjects.
 create or replace temp macro lm_km_influence(terms_table, steps_table) as table
-with lm_censoring_instants as (
-    select distinct steps.series, steps.stratum, steps.instant, steps.n_censored, steps.n_beyond from query_table(steps_table) as steps
+with lm_censorings as (
+    select distinct steps.series, steps.stratum, steps.plateau, steps.n_censored, steps.n_beyond
+    from query_table(steps_table) as steps
+    where steps.n_censored > 0
 ),
 
-lm_placed_terms as (
-    select terms.*, instants.n_censored + instants.n_beyond as n_at_risk, instants.n_beyond,
-        2 * terms.instant + cast(terms.is_censored as integer) as place
+-- The effect is the same for all who leave at one place on the curve. The censored leave at the end of their plateau.
+lm_places as (
+    select
+        terms.series, terms.threshold_number, terms.stratum, terms.plateau, terms.is_censored,
+        2 * terms.plateau + cast(terms.is_censored as integer) as place, sum(terms.n) as n, sum(columns('^influence_'))
     from query_table(terms_table) as terms
-    left join lm_censoring_instants as instants
-        on instants.series = terms.series and instants.stratum = terms.stratum and instants.instant = terms.instant
+    group by terms.series, terms.threshold_number, terms.stratum, terms.plateau, terms.is_censored
 ),
 
 lm_handed_on as (
     select
-        terms.series, terms.threshold_number, terms.stratum, terms.unit, terms.n, terms.is_censored, terms.n_at_risk, terms.place,
-        columns('^(plain|within)_'),
-        coalesce(case
-            when terms.is_censored then terms.n * sum(columns('^influence_')) over later / nullif(terms.n_beyond, 0)
-            else columns('^influence_')
-        end, 0)
-    from lm_placed_terms as terms
-    window later as (partition by terms.series, terms.threshold_number, terms.stratum order by terms.place desc)
+        places.series, places.threshold_number, places.stratum, places.plateau, places.is_censored, places.place,
+        case when places.is_censored then places.n / (censorings.n_censored + censorings.n_beyond) else 0 end as hazard,
+        coalesce(case when places.is_censored then sum(columns('^influence_')) over later / nullif(censorings.n_beyond, 0) end, 0)
+    from lm_places as places
+    left join lm_censorings as censorings
+        on censorings.series = places.series and censorings.stratum = places.stratum and censorings.plateau = places.plateau
+    window later as (partition by places.series, places.threshold_number, places.stratum order by places.place desc)
+),
+
+lm_weight_effects as (
+    select
+        places.series, places.threshold_number, places.stratum, places.plateau, places.is_censored,
+        columns('^influence_') - sum(places.hazard * columns('^influence_')) over earlier
+    from lm_handed_on as places
+    window earlier as (partition by places.series, places.threshold_number, places.stratum order by places.place asc)
 )
 
 select
     terms.series, terms.threshold_number, terms.unit, terms.n, columns('^(plain|within)_'),
-    columns('^influence_') - terms.n * sum(case when terms.is_censored then columns('^influence_') / terms.n_at_risk else 0 end) over earlier
-from lm_handed_on as terms
-window earlier as (partition by terms.series, terms.threshold_number, terms.stratum order by terms.place asc);
+    coalesce(terms.influence_1, 0) + terms.n * effects.influence_1 as influence_1,
+    coalesce(terms.influence_2, 0) + terms.n * effects.influence_2 as influence_2,
+    coalesce(terms.influence_3, 0) + terms.n * effects.influence_3 as influence_3,
+    coalesce(terms.influence_4, 0) + terms.n * effects.influence_4 as influence_4,
+    coalesce(terms.influence_5, 0) + terms.n * effects.influence_5 as influence_5,
+    coalesce(terms.influence_6, 0) + terms.n * effects.influence_6 as influence_6
+from query_table(terms_table) as terms
+left join lm_weight_effects as effects
+    on effects.series = terms.series and effects.threshold_number = terms.threshold_number and effects.stratum = terms.stratum
+    and effects.plateau = terms.plateau and effects.is_censored = terms.is_censored;

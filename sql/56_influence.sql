@@ -7,15 +7,15 @@
 --   at a threshold: 1 w_hit, 2 w_false_alarm, 3 w_miss, 4 w_all_clear;
 --   and, unweighted, plain_1 is n and plain_2 is total_risk.
 
--- Subjects with the same outcome at the same instant have the same weight, so their terms need only be summed, with
--- their squares. `unit` keeps them apart if it is a cluster or a subject to be paired; otherwise it is constant.
+-- Subjects with the same outcome on one plateau of the censoring curve have the same weight, so their terms need only be
+-- summed, with their squares. `unit` keeps them apart if it is a cluster or a subject to be paired; otherwise it is constant.
 create or replace temp macro lm_alike_outcomes(placed_table) as table
 with lm_errors as (
     select placed.*, (cast(placed.outcome = lm_target() as integer) - placed.risk) as error from query_table(placed_table) as placed
 )
 
 select
-    subjects.series, subjects.stratum, subjects.instant, subjects.unit, subjects.outcome,
+    subjects.series, subjects.stratum, subjects.plateau, subjects.unit, subjects.outcome,
     max(subjects.weight) as weight,
     cast(count(*) as double) as n,
     sum(subjects.risk) as risk, sum(subjects.risk * subjects.risk) as risk_squared,
@@ -24,7 +24,7 @@ select
     sum(subjects.below_event_free) as below_event_free,
     sum(subjects.below_event_free * subjects.below_event_free) as below_event_free_squared
 from lm_errors as subjects
-group by subjects.series, subjects.stratum, subjects.instant, subjects.unit, subjects.outcome;
+group by subjects.series, subjects.stratum, subjects.plateau, subjects.unit, subjects.outcome;
 
 -- An AUC, where rounding alone could take a perfect one off 0 or 1.
 create or replace temp macro lm_share_of_pairs(pairs, all_pairs) as
@@ -79,7 +79,7 @@ with lm_scaled_outcomes as (
 
 lm_confusion as (
     select
-        subjects.series, thresholds.threshold_number, subjects.stratum, subjects.instant, subjects.unit,
+        subjects.series, thresholds.threshold_number, subjects.stratum, subjects.plateau, subjects.unit,
         subjects.outcome = lm_censored() as is_censored,
         subjects.outcome = lm_target() as is_target,
         subjects.risk >= thresholds.cutoff as is_flagged,
@@ -91,7 +91,7 @@ lm_confusion as (
 )
 
 select
-    alike.series, 0 as threshold_number, alike.stratum, alike.instant, alike.unit, alike.outcome = lm_censored() as is_censored, alike.n,
+    alike.series, 0 as threshold_number, alike.stratum, alike.plateau, alike.unit, alike.outcome = lm_censored() as is_censored, alike.n,
     alike.weight * alike.n * cast(alike.is_target as integer) as influence_1,
     alike.weight * alike.n * cast(not alike.is_target as integer) as influence_2,
     alike.weight * alike.risk as influence_3,
@@ -110,7 +110,7 @@ select
 from lm_scaled_outcomes as alike
 union all
 select
-    alike.series, alike.threshold_number, alike.stratum, alike.instant, alike.unit, alike.is_censored, alike.n,
+    alike.series, alike.threshold_number, alike.stratum, alike.plateau, alike.unit, alike.is_censored, alike.n,
     alike.w * cast(alike.is_flagged and alike.is_target as integer),
     alike.w * cast(alike.is_flagged and not alike.is_target as integer),
     alike.w * cast(not alike.is_flagged and alike.is_target as integer),
@@ -266,7 +266,12 @@ from (
     from query_table(metric_influence_table) as influence
     inner join query_table(references_table) as pairs on pairs.series = influence.series
 ) as own
-inner join query_table(metric_influence_table) as other
+-- Every row has its match. Under an inner join, DuckDB would first pair a unit's rows in all series with each other.
+left join (
+    select influence.*
+    from query_table(metric_influence_table) as influence
+    where influence.series in (select pairs.reference_series from query_table(references_table) as pairs)
+) as other
     on other.series = own.reference_series and other.threshold_number = own.threshold_number
     and other.metric = own.metric and other.unit = own.unit
 group by own.series, own.threshold_number, own.metric;

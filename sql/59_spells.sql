@@ -7,11 +7,11 @@
 create or replace temp macro lm_number_rows(risk_sets_table, series_table) as table
 select
     subjects.*, labels.horizon, labels.tolerance,
-    row_number() over (order by subjects.series asc, subjects.own_landmark asc, subjects.own_subject asc) as row_id,
+    lm_any_number(subjects.series, subjects.own_landmark, subjects.own_subject) as row_id,
     cast(floor(10 * (
         (
             sum(subjects.own_sampling) over (partition by subjects.series order by subjects.own_landmark asc)
-            - sum(subjects.own_sampling) over (partition by subjects.series, subjects.own_landmark)
+            - sum(subjects.own_sampling) over (partition by subjects.series order by subjects.own_landmark asc range between current row and current row)
         ) / sum(subjects.own_sampling) over (partition by subjects.series) + 1e-12
     )) as integer) as tenth
 from query_table(risk_sets_table) as subjects
@@ -153,11 +153,11 @@ from query_table(exits_table) as exits
 group by exits.series, exits.stratum, exits.elapsed;
 
 create or replace temp macro lm_exits_on_steps(exits_table, steps_table) as table
-select exits.*, steps.instant, steps.log_weight
+select exits.*, steps.plateau, steps.log_weight
 from query_table(exits_table) as exits
 inner join query_table(steps_table) as steps on steps.series = exits.series and steps.stratum = exits.stratum and steps.elapsed = exits.elapsed;
 
--- In the shape of lm_km_weights, with the sampling weight in `weight`. Each row is given an `instant` of its own, its
+-- In the shape of lm_km_weights, with the sampling weight in `weight`. Each row is given a `plateau` of its own, its
 -- row_id, so that no later step takes two rows as alike. balance: how far the mean weight may lie from 1.
 create or replace temp macro lm_spell_weights(rows_table, exits_table, balance) as table
 with lm_compounded as (
@@ -178,7 +178,7 @@ lm_averaged as (
 )
 
 select
-    subjects.series, 0 as stratum, subjects.row_id as instant, subjects.unit, subjects.outcome, subjects.risk, subjects.own_sampling, subjects.ipcw,
+    subjects.series, 0 as stratum, subjects.row_id as plateau, subjects.unit, subjects.outcome, subjects.risk, subjects.own_sampling, subjects.ipcw,
     case when abs(subjects.mean_weight - 1) > balance then subjects.mean_weight end as unbalanced_mean,
     case when abs(subjects.mean_weight - 1) <= balance then subjects.ipcw * subjects.own_sampling end as weight
 from lm_averaged as subjects;
@@ -192,18 +192,18 @@ group by subjects.series;
 -- The sums that take no censoring weights still take sampling weights. Reads: lm_influence_terms, lm_number_rows.
 create or replace temp macro lm_sampled_terms(terms_table, rows_table) as table
 select
-    terms.series, terms.threshold_number, terms.stratum, terms.instant, terms.unit, terms.is_censored, terms.n,
+    terms.series, terms.threshold_number, terms.stratum, terms.plateau, terms.unit, terms.is_censored, terms.n,
     columns('^(influence|within)_'), columns('^plain_') * subjects.own_sampling
 from query_table(terms_table) as terms
-inner join query_table(rows_table) as subjects on subjects.row_id = terms.instant;
+inner join query_table(rows_table) as subjects on subjects.row_id = terms.plateau;
 
 -- For lm_km_influence: a signed copy of a row's terms for each of its exits. They add up to the row's own.
 create or replace temp macro lm_terms_at_exits(terms_table, exits_table) as table
 select
-    terms.series, terms.threshold_number, exits.stratum, exits.instant, terms.unit, exits.is_censored, exits.n,
+    terms.series, terms.threshold_number, exits.stratum, exits.plateau, terms.unit, exits.is_censored, exits.n,
     columns('^(influence|plain|within)_') * exits.sign
 from query_table(terms_table) as terms
-inner join query_table(exits_table) as exits on exits.row_id = terms.instant;
+inner join query_table(exits_table) as exits on exits.row_id = terms.plateau;
 
 -- In the shape of lm_metrics_table: how many subjects have a row in each pooled series.
 create or replace temp macro lm_subject_counts(rows_table, series_table) as table

@@ -82,13 +82,13 @@ lm_alike_summaries as not materialized (select 0 as series, 0e0 as largest_ipcw,
 -- The rank step of the AUC.
 lm_ranks as not materialized (select * from lm_placements('lm_weighted', metrics is null or lm_is_in('auc_event_free', metrics))),
 
--- Weighted sums and ranks, for subjects with the same outcome at the same time.
+-- Weighted sums and ranks, for subjects with the same outcome and weight.
 lm_alike_sums as materialized (select * from lm_alike_outcomes('lm_ranks')),
 
 -- The weight of each kind of outcome, and the AUCs.
 lm_classes as materialized (select * from lm_class_totals('lm_alike_sums', 'lm_' || weighing || '_summaries')),
 
--- What subjects with the same outcome at the same time add to every sum.
+-- What subjects with the same outcome and weight add to every sum.
 lm_alike_terms as materialized (select * from lm_influence_terms('lm_alike_sums', 'lm_classes', 'lm_weighted', 'lm_given_thresholds')),
 
 -- What they add to every sum under sampling weights.
@@ -96,7 +96,8 @@ lm_spell_terms as materialized (select * from lm_sampled_terms('lm_alike_terms',
 
 lm_terms as not materialized (select * from query_table('lm_' || weighing || '_terms')),
 
-lm_exit_terms as not materialized (select * from lm_terms_at_exits('lm_terms', 'lm_stepped_exits')),
+-- What each row adds to every sum, at each of its exits.
+lm_exit_terms as materialized (select * from lm_terms_at_exits('lm_terms', 'lm_stepped_exits')),
 
 -- Each metric, and how it moves with each sum.
 lm_slopes as materialized (select * from lm_gradients('lm_terms', 'lm_classes', 'lm_given_thresholds')),
