@@ -109,7 +109,7 @@ group by latest.cell, latest.name;
 -- The scores in use, in the shape that 24_pairing.sql reads. Reads: lm_latest, lm_cells or lm_pools, lm_cell_models.
 create or replace temp macro lm_logged_risks(latest_table, cells_table, models_table) as table
 select
-    latest.subject_id, latest.cell, cells.position, cells.landmark, cells.horizon, models.model_number, models.n_models,
+    latest.subject_id, latest.cell, offered.position, offered.landmark, offered.horizon, offered.model_number, offered.n_models,
     latest.value as risk,
     latest.age,
     true as can_be_stale,
@@ -117,8 +117,12 @@ select
     false as is_faulty,
     columns('^of_risk_')
 from query_table(latest_table) as latest
-inner join query_table(cells_table) as cells on cells.position = latest.position
-inner join query_table(models_table) as models on models.cell = cells.cell and models.model = latest.name;
+-- Distinct, or DuckDB may first join each score to its model in every cell.
+inner join (
+    select distinct cells.position, cells.landmark, cells.horizon, models.model, models.model_number, models.n_models
+    from query_table(cells_table) as cells
+    inner join query_table(models_table) as models on models.cell = cells.cell
+) as offered on offered.position = latest.position and offered.model = latest.name;
 
 -- One row per (subject_id, cell). measurement_columns: a select list that names each measurement's `value`
 -- of_measurement_*, and is null for the others.
