@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--engine", nargs="+", choices=SERVERS, default=list(SERVERS))
     parser.add_argument("--job", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--subjects", nargs="+", type=int, default=[20_000, 200_000])
-    parser.add_argument("--budget", type=float, default=2, help="seconds after which a job is not repeated")
+    parser.add_argument("--budget", type=float, default=30, help="seconds after which a job is not repeated")
     options = parser.parse_args()
 
     times = ["pulled, s", "run, s", "printed, s"]
