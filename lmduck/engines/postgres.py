@@ -41,8 +41,9 @@ class PostgresEngine(Warehouse):
     def _hashes_repeat(self, relation: str) -> bool:
         if self.backend.con.info.server_version < 140000:
             return True
-        # In PostgreSQL's own words, since no other engine hashes a whole row.
-        query = f"select count(*) > count(distinct hash_record_extended(keys, 0)) as repeats from {relation} as keys"
+        # In PostgreSQL's own words, since no other engine hashes a whole row. The offset lets workers do the hashing.
+        digests = f"select hash_record_extended(keys, 0) as digest from {relation} as keys offset {dialect.NO_OFFSET}"
+        query = f"select count(*) > count(distinct digest) as repeats from ({digests}) as hashed"
         return bool(self._fetch(self.standalone(query))[0][0].as_py())
 
     def numbering(self, kept: str) -> tuple[str, int]:
