@@ -54,7 +54,7 @@ def seconds(server: Any, keys: Keys, budget: float) -> dict[str, float]:
     if server.dialect != "spark":  # There the printed script takes minutes to plan, whatever the data.
         ways["printed"] = partial(server.rows, lmduck.sql_script(**keys, dialect=server.dialect))
     return dict.fromkeys(["pulled", "run", "printed"], math.nan) | {
-        way: best_of(work, runs=3, budget=budget)[0] for way, work in ways.items()
+        way: best_of(work, runs=5, budget=budget)[0] for way, work in ways.items()
     }
 
 
