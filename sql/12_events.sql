@@ -45,18 +45,20 @@ left join lm_first_exits as exits on exits.subject_id = subjects.subject_id;
 create or replace temp macro lm_event_stays(closes_table, events_table, ties, censored) as table
 with lm_kept_events as (
     -- Entering one state twice at one instant is one move.
-    select events.subject_id, least(events.time, closes.close) as time, events.state, any_value(columns('^of_history_row_'))
+    select
+        events.subject_id, least(events.time, closes.close) as time, events.state, closes.close, closes.exit_state,
+        any_value(columns('^of_history_row_'))
     from query_table(events_table) as events
     inner join query_table(closes_table) as closes on closes.subject_id = events.subject_id
     where lm_in_history(events.time, closes.close) and not lm_is_in(events.state, censored)
-    group by events.subject_id, least(events.time, closes.close), events.state
+    group by events.subject_id, least(events.time, closes.close), events.state, closes.close, closes.exit_state
 ),
 
 lm_beginnings as (
-    select events.subject_id, events.time, events.state, columns('^of_history_row_') from lm_kept_events as events
+    select events.subject_id, events.time, events.state, events.close, events.exit_state, columns('^of_history_row_') from lm_kept_events as events
     union all
     -- Before any event the state is 'start'. No event matches here, so the covariates are null.
-    select closes.subject_id, cast(0 as double), 'start', columns('^of_history_row_')
+    select closes.subject_id, cast(0 as double), 'start', closes.close, closes.exit_state, columns('^of_history_row_')
     from query_table(closes_table) as closes
     left join lm_kept_events as events on events.subject_id = closes.subject_id and events.time <= 0
     where events.subject_id is null
@@ -70,6 +72,8 @@ lm_sequence as (
         row_number() over history as stay_number,
         lead(beginnings.time) over history as next_start,
         lead(beginnings.state) over history as following_state,
+        beginnings.close,
+        beginnings.exit_state,
         columns('^of_history_row_')
     from lm_beginnings as beginnings
     window history as (
@@ -79,13 +83,13 @@ lm_sequence as (
 
 select
     stays.*,
-    coalesce(stays.next_start, closes.close) as stop,
+    coalesce(stays.next_start, stays.close) as stop,
     cast(null as double) as entered,
     stays.next_start is not null as goes_on,
-    coalesce(stays.following_state, closes.exit_state) as next_state,
-    coalesce(coalesce(stays.following_state, closes.exit_state) <> stays.state, false) as moves
+    coalesce(stays.following_state, stays.exit_state) as next_state,
+    coalesce(coalesce(stays.following_state, stays.exit_state) <> stays.state, false) as moves
 from lm_sequence as stays
-inner join query_table(closes_table) as closes on closes.subject_id = stays.subject_id;
+where stays.subject_id is not null;
 
 -- Linked stays of any shape, with the covariates of `subjects`.
 create or replace temp macro lm_with_subjects(stays_table, subjects_table) as table
