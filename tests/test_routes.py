@@ -191,10 +191,11 @@ def test_a_covariate_is_the_users_whatever_its_name_and_empty_text_is_missing():
         assert figures(route(study)) == FIRST_FIVE
 
 
+@pytest.mark.parametrize("quote", ["'", "$$"])
 @pytest.mark.parametrize("ward", ["a,\n  b", "(  x,  )", "a\r\nFROM b", "-- END"])
-def test_setting_out_a_query_leaves_the_users_text_alone(ward):
+def test_setting_out_a_query_leaves_the_users_text_alone(ward, quote):
     study = six_subjects(ward=[ward] * 5 + [" ".join(ward.split()) + "."])
-    study = study.stating(target={"eligible": f"ward in ('{ward}', 'other')"})
+    study = study.stating(target={"eligible": f"ward in ({quote}{ward}{quote}, 'other')"})
     assert figures(staged(study)) == FIRST_FIVE
 
 

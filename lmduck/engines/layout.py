@@ -19,7 +19,7 @@ def readable(tree: exp.Expr, dialect: str) -> str:
         if isinstance(alias.this, exp.Column) and alias.this.name == alias.alias:
             alias.replace(alias.this)
     # A line break within the user's own text is part of that text.
-    can_fold = not any("\n" in text.name for text in tree.find_all(exp.Literal, exp.Identifier))
+    can_fold = not any("\n" in node.name for node in tree.walk())
     sql = written(tree, dialect)
     return "\n".join(_folded(deque(sql.split("\n")))) if can_fold else sql
 
