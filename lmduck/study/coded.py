@@ -74,11 +74,17 @@ class CodedRows:
         joins = " ".join(numbering.join for numbering in self._numberings.values())
         return f"select {listed} from {with_courses(cohort, chain['lm_rows'])} {joins}"
 
+    def _n_risks_a_model(self) -> int:
+        return self._cohort.n_risk_rows // max(len(self._cohort.models), 1)
+
     def _hold_pools(self, room: int) -> None:
         """In memory or, if that would take too much, on disk."""
-        chain, n_rows = self._cohort.chain, self._cohort.n_risk_rows // max(len(self._cohort.models), 1)
-        if not chain.arguments.get("has_lone_scores"):
-            n_rows = self._engine.value(f"select count(*) from {chain['lm_each_cell']}")
+        chain = self._cohort.chain
+        has_shortcut = chain.arguments.get("has_lone_scores")
+        n_rows = self._n_risks_a_model() if has_shortcut else 0
+        # On the general path, models that score at different instants have a row for each.
+        if not has_shortcut or chain.arguments["has_tangles"]:
+            n_rows += self._engine.value(f"select count(*) from {chain['lm_each_cell']}")
         # A part is put together for all the pools at once, and then worked on for one at a time.
         n_parts = n_rows // (_ROWS_A_PART * min(len(self._cohort.cells), 2)) + 1 if self.is_in_parts else 1
         on_disk = n_rows * len(self._sql) * 8 > min(room, self._limit // 6)
@@ -92,7 +98,7 @@ class CodedRows:
         # With one model, each prediction is a row, so a stay's number shows whether any is repeated.
         can_number = cohort.protocol.predictions and len(cohort.models) == 1 and not cohort.protocol.is_pooled
         serial, n_stays = (engine.numbering(chain[fates]) if can_number else None) or ("", 0)
-        n_bytes = cohort.n_risk_rows // max(len(cohort.models), 1) * (len(self._sql) + 1) * 8
+        n_bytes = self._n_risks_a_model() * (len(self._sql) + 1) * 8
         holds = (engine.is_local and max(n_bytes, len(cells) * n_stays) <= room) or not engine.can_store
         n_at_once = max(room // (16 * max(n_stays, 1)), 1)
         if is_numbered := bool(serial) and (holds or len(cells) <= _MOST_SCANS * n_at_once):
