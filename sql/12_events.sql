@@ -89,6 +89,7 @@ select
     coalesce(stays.following_state, stays.exit_state) as next_state,
     coalesce(coalesce(stays.following_state, stays.exit_state) <> stays.state, false) as moves
 from lm_sequence as stays
+-- A subject without an id is reported by the checks of `subjects`.
 where stays.subject_id is not null;
 
 -- Linked stays of any shape, with the covariates of `subjects`.
